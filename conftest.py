@@ -1,0 +1,53 @@
+"""Fixtures and settings that every package's tests share."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+os.environ.update(
+    ANONYMIZED_TELEMETRY="false",
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    LANGSMITH_TRACING="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+)
+
+pytest_plugins = ["support.postgres"]
+
+SHARED = Path(__file__).parent.parent / "shared"
+NO_SHARED = "the outside test data (../shared) is not beside this checkout"
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of outside test data."""
+    if not SHARED.is_dir():
+        pytest.skip(NO_SHARED)
+    return SHARED
+
+
+@pytest.fixture(autouse=True)
+def _own_state_folder(tmp_path_factory, monkeypatch):
+    """Keep the commands' default store away from the developer's own."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+    monkeypatch.delenv("HANDRAIL_STORE", raising=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Under ``.ci/run``, which installs every part, a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("HANDRAIL_NO_SKIPS") and NO_SHARED not in str(report.longrepr):
+        report.outcome = "failed"
+        report.longrepr = f"A part is missing, which CI does not allow: {report.longrepr}"
+    return report

@@ -1,0 +1,1 @@
+"""A policy gate, ledger and sandbox for agent tool calls."""

@@ -1,0 +1,1 @@
+"""Agents whose tool calls never skip the gate, run twice or go unrecorded."""

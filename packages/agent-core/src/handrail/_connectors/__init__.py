@@ -1,0 +1,1 @@
+"""Named services and the credentials that reach them."""

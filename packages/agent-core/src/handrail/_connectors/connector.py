@@ -1,0 +1,22 @@
+"""A named service and how to sign in to it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Connector:
+    """A model provider or another HTTP service."""
+
+    vendor: str = "openai-compatible"
+    name: str = ""
+    base_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    api: Literal["chat", "responses", "messages"] | None = None
+    """The wire format, where it is not the vendor's usual one."""
+    client: Any = field(default=None, repr=False)
+    """Your own async ``openai`` or ``anthropic`` client, for Azure, Bedrock, Vertex or a proxy."""
+    tool_calling: Literal["native", "constrained"] | None = None
+    """``"constrained"`` holds each reply to a JSON Schema, for a model that has no tool template."""

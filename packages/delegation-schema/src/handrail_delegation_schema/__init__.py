@@ -1,0 +1,1 @@
+"""JSON Schemas for tools and sub-agents, converted reversibly for each model provider."""

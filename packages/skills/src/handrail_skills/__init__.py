@@ -1,0 +1,1 @@
+"""Load, search and validate Agent Skills, with any agent framework or none."""

@@ -1,0 +1,1 @@
+"""Instruction templates with static and dynamic commands, and no dependencies."""

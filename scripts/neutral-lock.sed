@@ -1,0 +1,4 @@
+/^sdist = /d
+/^wheels = \[/,/^\]/d
+/^\[package\.metadata/,/^$/d
+s/registry = "[^"]*"/registry = "pypi"/

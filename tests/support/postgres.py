@@ -1,0 +1,1 @@
+"""A throwaway Postgres server on loopback."""
