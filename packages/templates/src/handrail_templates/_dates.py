@@ -1,0 +1,74 @@
+"""Date formats such as ``YYYY-MM-DD at HH:mm``."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from functools import lru_cache
+from itertools import groupby
+
+# Spelled out because strftime's names change with the process's locale.
+_MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+
+
+def _offset(moment: datetime) -> str:
+    offset = moment.strftime("%z")
+    return "Z" if offset == "+0000" else f"{offset[:3]}:{offset[3:5]}"
+
+
+_Field = Callable[[datetime], int | str]
+
+_TOKENS: dict[str, tuple[str, _Field]] = {
+    "YYYY": ("%04d", lambda moment: moment.year),
+    "YY": ("%02d", lambda moment: moment.year % 100),
+    "MMMM": ("%s", lambda moment: _MONTHS[moment.month - 1]),
+    "MMM": ("%.3s", lambda moment: _MONTHS[moment.month - 1]),
+    "MM": ("%02d", lambda moment: moment.month),
+    "M": ("%d", lambda moment: moment.month),
+    "DD": ("%02d", lambda moment: moment.day),
+    "D": ("%d", lambda moment: moment.day),
+    "dddd": ("%s", lambda moment: _WEEKDAYS[moment.weekday()]),
+    "ddd": ("%.3s", lambda moment: _WEEKDAYS[moment.weekday()]),
+    "HH": ("%02d", lambda moment: moment.hour),
+    "H": ("%d", lambda moment: moment.hour),
+    "hh": ("%02d", lambda moment: moment.hour % 12 or 12),
+    "h": ("%d", lambda moment: moment.hour % 12 or 12),
+    "mm": ("%02d", lambda moment: moment.minute),
+    "ss": ("%02d", lambda moment: moment.second),
+    "SSS": ("%03d", lambda moment: moment.microsecond // 1000),
+    "A": ("%s", lambda moment: "AM" if moment.hour < 12 else "PM"),
+    "a": ("%s", lambda moment: "am" if moment.hour < 12 else "pm"),
+    "Z": ("%s", _offset),
+}
+_MAY_TOUCH = {*_TOKENS, "T"} - {"M", "D", "H", "h"}
+
+# A word is Latin letters: "día" is one word, and in "YYYY年MM月" the tokens stand alone.
+_PART = re.compile(r"\[(?P<quoted>[^\[\]]*)\]|(?P<word>[A-Za-zÀ-ÖØ-öø-ɏ\u0300-\u036f\u1e00-\u1eff]+)|%")
+
+
+def format_date(moment: datetime, layout: str) -> str:
+    """``moment`` as ``layout`` spells it."""
+    pattern, fields = _compile(layout)
+    return pattern % tuple([field(moment) for field in fields])
+
+
+@lru_cache(maxsize=256)
+def _compile(layout: str) -> tuple[str, list[_Field]]:
+    fields: list[_Field] = []
+
+    def translate(part: re.Match[str]) -> str:
+        if part["quoted"] is not None:
+            return part["quoted"].replace("%", "%%")
+        if part["word"] is None:
+            return "%%"
+        runs = ["".join(run) for _, run in groupby(part["word"])]
+        side_by_side = _MAY_TOUCH.issuperset(runs) and any(len(run) > 1 for run in runs)
+        if not side_by_side and part["word"] not in _TOKENS:
+            return part["word"]
+        fields.extend(_TOKENS[run][1] for run in runs if run != "T")
+        return "".join(run if run == "T" else _TOKENS[run][0] for run in runs)
+
+    return _PART.sub(translate, layout), fields
