@@ -1,0 +1,56 @@
+"""The ``handrail-gate`` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from .._errors import KernelError
+from .._printable import printable
+
+# Name -> (module, help). Only the chosen module is imported. It has configure(parser) and run(args) -> int.
+COMMANDS = {
+    "pending": ("_cli.pending", "List the actions that wait for a person."),
+    "approve": ("_cli.approve", "Approve a pending action."),
+    "deny": ("_cli.deny", "Deny a pending action."),
+    "settle": ("_cli.settle", "Say whether an action with an unknown outcome happened."),
+    "audit": ("_cli.audit", "List, export or verify the ledger's events."),
+    "copy": ("_cli.copy", "Copy a whole store into an empty one."),
+}
+
+
+def run_command(argv: Sequence[str], prog: str = "handrail-gate") -> int:
+    """Run one ``handrail-gate`` command and return its exit status."""
+    parser = argparse.ArgumentParser(prog=prog, description="Decide, inspect and verify agents' tool calls.")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (module, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if list(argv[:1]) == [name]:
+            chosen = import_module(f"..{module}", __name__)
+            chosen.configure(command)
+    try:
+        args = parser.parse_args(argv)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    try:
+        return int(chosen.run(args))
+    except KernelError as error:
+        lines = "\n".join(map(printable, str(error).split("\n")))
+        print(f"{prog}: {lines}", file=sys.stderr)
+        return 1
+
+
+def main() -> int:
+    """The console script."""
+    try:
+        status = run_command(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status
