@@ -1,0 +1,123 @@
+"""Find the skills under a root."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ._document import SKILL_FILES, read_head
+from ._errors import Problem, SkillError
+from ._manifest import SkillManifest, read_manifest
+
+MAX_FOLDER_DEPTH = 24
+
+OnError = Callable[[SkillError, Path], object]
+Listing = Mapping[str, os.DirEntry[str]]
+
+_TOOLING = frozenset(
+    {".git", ".hg", ".svn", ".venv", "node_modules", "site-packages", "__pycache__", "__MACOSX"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class SkillEntry:
+    """A skill that is known by its frontmatter alone."""
+
+    manifest: SkillManifest
+    dir: Path
+    warnings: list[Problem]
+
+    @property
+    def name(self) -> str:
+        """The manifest's name."""
+        return self.manifest.name
+
+
+def list_folder(folder: str) -> Listing:
+    """A folder's entries by name."""
+    with os.scandir(folder) as entries:
+        return {entry.name: entry for entry in entries}
+
+
+def skill_file_in(listing: Listing) -> os.DirEntry[str] | None:
+    """The entry that makes a folder a skill."""
+    return next((listing[name] for name in SKILL_FILES if name in listing), None)
+
+
+def is_tooling(folder: str, listing: Listing) -> bool:
+    """Whether a folder belongs to version control, a package manager or a virtual environment."""
+    name = os.path.basename(folder)
+    if name in _TOOLING or "pyvenv.cfg" in listing or "conda-meta" in listing:
+        return True
+    return name == "venv" and not skill_file_in(listing)
+
+
+def scan(root: str, on_error: OnError) -> dict[str, SkillEntry]:
+    """The skills under an absolute root, by the real path of their folder."""
+    found = {}
+    for real, file in skill_files(root, on_error):
+        try:
+            manifest, warnings, _ = read_manifest(read_head(file), on_disk=True)
+        except SkillError as error:
+            on_error(error, Path(file))
+        else:
+            found[real] = SkillEntry(manifest, Path(os.path.dirname(file)), warnings)
+    return found
+
+
+def skill_files(root: str, on_error: OnError) -> Iterator[tuple[str, str]]:
+    """Each skill's real folder and its file, in name order. Links come last, so a real path wins."""
+    real_root = os.path.realpath(root)
+    waiting = deque([(root, real_root, 0, False)])
+    seen = set()
+    while waiting:
+        folder, real, depth, in_skill = waiting.pop()
+        if real in seen:
+            continue
+        seen.add(real)
+        listing = _enter(folder, depth, on_error)
+        if file := skill_file_in(listing):
+            in_skill = True
+            if file.is_file(follow_symlinks=False) or os.path.isfile(file):
+                yield real, file.path
+            else:
+                on_error(SkillError(f"{file.path}: This is not a file. Replace or remove it."), Path(file))
+        for name in sorted(listing, reverse=True):
+            entry = listing[name]
+            if entry.is_dir(follow_symlinks=False):
+                waiting.append((entry.path, os.path.join(real, name), depth + 1, in_skill))
+            elif entry.is_symlink() and (target := _linked_folder(entry, real_root, in_skill, on_error)):
+                waiting.appendleft((entry.path, target, depth + 1, in_skill))
+
+
+def _enter(folder: str, depth: int, on_error: OnError) -> Listing:
+    """A folder's entries, or none if it is to be passed over."""
+    if depth and os.path.basename(folder) in _TOOLING:
+        return {}
+    if depth > MAX_FOLDER_DEPTH:
+        problem = f"This is past the limit of {MAX_FOLDER_DEPTH} folders deep. Give it as a root of its own."
+    else:
+        try:
+            listing = list_folder(folder)
+        except OSError as error:
+            problem = f"The folder cannot be read: {error.strerror}. Check the path and its permissions."
+        else:
+            return {} if depth and is_tooling(folder, listing) else listing
+    on_error(SkillError(f"{folder}: {problem}"), Path(folder))
+    return {}
+
+
+def _linked_folder(link: os.DirEntry[str], real_root: str, in_skill: bool, on_error: OnError) -> str | None:
+    """Where a link leads, if that is to be walked.
+
+    Linking a skill or a collection into a root is how people install one. A link among a skill's own
+    files, or one back above the root, would widen the scan to folders that nobody chose.
+    """
+    if in_skill:
+        return None
+    if not os.path.exists(link):
+        on_error(SkillError(f"{link.path}: This link leads nowhere. Mend or remove it."), Path(link))
+        return None
+    target = os.path.realpath(link)
+    return target if link.is_dir() and not Path(real_root).is_relative_to(target) else None
