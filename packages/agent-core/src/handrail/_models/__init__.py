@@ -1,1 +1,1 @@
-"""Talking to models: one file a wire format."""
+"""Talking to models."""

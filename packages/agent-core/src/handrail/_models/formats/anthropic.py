@@ -1,0 +1,213 @@
+"""Anthropic Messages."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from handrail._models.failures import Failure
+from handrail._models.formats.base import (
+    CUT_OFF,
+    NOTHING,
+    Format,
+    Json,
+    OnText,
+    Reader,
+    Stop,
+    Turn,
+    ask_for_json,
+    dump,
+    members,
+    parse,
+)
+from handrail._models.formats.toolbox import Toolbox
+from handrail._models.messages import Image, ModelRequest, Reply, ToolCall, ToolResult, Usage, UserMessage
+
+_DEFAULT_MAX_TOKENS = 8192  # The API demands a limit.
+_STOPS: dict[str, Stop] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+    "pause_turn": "pause",
+}
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+
+
+class AnthropicMessages(Format):
+    path = "/v1/messages"
+    schemas = "anthropic"
+    call_ids = r"[A-Za-z0-9_-]+"
+
+    @property
+    def _cache_mark(self) -> Json:
+        control = self.settings.body.get("cache_control", {"type": "ephemeral"})
+        return {"cache_control": control} if control else {}
+
+    def reader(self, request: ModelRequest, on_text: OnText) -> Reader:
+        return _MessageReader(on_text)
+
+    def encode(self, request: ModelRequest, toolbox: Toolbox, *, stream: bool) -> bytes:
+        messages = [*request.examples, *request.messages]
+        blocks = self.encoded_history(messages, toolbox)
+        if (
+            self.connector.client is not None
+            and self._cache_mark
+            and blocks
+            and type(messages[-1]) is not Reply
+        ):
+            # A cloud behind the user's own client may know only marks on blocks.
+            blocks[-1] = b"%b,%b}" % (blocks[-1][:-1], members(self._cache_mark))
+        turns = [
+            b'{"role":"%b","content":[%b]}' % (role, b",".join([block for _, block in group]))
+            for role, group in groupby(zip(messages, blocks, strict=True), key=_role)
+        ]
+        instructions = request.instructions
+        if toolbox.output and not toolbox.output.strict:
+            instructions = ask_for_json(instructions, toolbox)
+        mode = b',"stream":true' if stream else b""
+        head = self.encoded_fields(toolbox) + self.encoded_system(instructions)
+        return b'{%b%b,"messages":[%b]}' % (head, mode, b",".join(turns))
+
+    def fields(self, toolbox: Toolbox) -> Json:
+        thinking = self.settings.body.get("thinking")
+        budget = thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
+        fields: Json = {"max_tokens": self.settings.max_tokens or _DEFAULT_MAX_TOKENS + budget}
+        if self.connector.client is None:
+            fields |= self._cache_mark
+        if toolbox.tools:
+            fields["tools"] = [
+                {"name": tool.name, "description": tool.spec.description, "input_schema": tool.schema}
+                | ({"strict": True} if tool.strict else {})
+                for tool in toolbox.tools
+            ]
+            # With a mark of their own, the tools stay cached when the instructions change.
+            fields["tools"][-1] |= self._cache_mark
+        if toolbox.output and toolbox.output.strict:
+            fields["output_config"] = {"format": {"type": "json_schema", "schema": toolbox.output.schema}}
+        return fields
+
+    def system(self, instructions: str) -> bytes:
+        return b',"system":' + dump([{"type": "text", "text": instructions, **self._cache_mark}])
+
+    def user(self, message: UserMessage) -> list[Json]:
+        return _blocks(message.text, message.images)
+
+    def assistant(self, reply: Reply, echo: Json, toolbox: Toolbox) -> list[Json]:
+        blocks = echo.get("blocks", ())
+        if blocks and sum(block["type"] == "tool_use" for block in blocks) == len(reply.calls):
+            ids = (self.call_id(call.id) for call in reply.calls)
+            return [block | {"id": next(ids)} if block["type"] == "tool_use" else block for block in blocks]
+        said = _blocks(reply.text, ()) if reply.text.strip() or not reply.calls else []
+        return said + [
+            dict(
+                zip(
+                    ("type", "id", "name", "input"), ("tool_use", *self.wire_call(call, toolbox)), strict=True
+                )
+            )
+            for call in reply.calls
+        ]
+
+    def result(self, result: ToolResult) -> list[Json]:
+        content = _blocks(result.text, result.images) if result.images else result.text or NOTHING
+        block = {"type": "tool_result", "tool_use_id": self.call_id(result.call_id), "content": content}
+        return [{**block, "is_error": result.is_error}]
+
+
+def _role(pair: tuple[object, bytes]) -> bytes:
+    return b"assistant" if type(pair[0]) is Reply else b"user"
+
+
+def _blocks(text: str, images: Sequence[Image]) -> list[Json]:
+    blocks: list[Json] = [{"type": "image", "source": _source(image.url)} for image in images]
+    if text.strip() or not blocks:
+        blocks.append({"type": "text", "text": text if text.strip() else NOTHING})
+    return blocks
+
+
+def _source(url: str) -> Json:
+    if not url.startswith("data:"):
+        return {"type": "url", "url": url}
+    header, _, data = url.removeprefix("data:").partition(",")
+    if not header.endswith(";base64"):
+        data = base64.b64encode(unquote_to_bytes(data)).decode()
+    return {"type": "base64", "media_type": header.partition(";")[0], "data": data}
+
+
+class _MessageReader(Reader):
+    def __init__(self, on_text: OnText) -> None:
+        super().__init__(on_text)
+        self._message: Json = {}
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[tuple[int, str], list[str]] = {}
+
+    def whole(self, response: Json) -> Turn:
+        turn = _turn(response, response["content"])
+        self.tell(turn.text)
+        return turn
+
+    def feed(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "message_start":
+            self._message = event["message"]
+        elif kind == "content_block_start":
+            self._blocks[event["index"]] = event["content_block"]
+            self.tell(event["content_block"].get("text", ""))
+        elif kind == "content_block_delta" and (name := _DELTA_FIELDS.get(event["delta"]["type"])):
+            self._pieces.setdefault((event["index"], name), []).append(event["delta"][name])
+            self.tell(event["delta"].get("text", ""))
+        elif kind == "message_delta":
+            counts = {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
+            self._message.update(event["delta"], usage=(self._message.get("usage") or {}) | counts)
+
+    def finish(self) -> Turn:
+        if not self._message.get("stop_reason"):
+            raise Failure(CUT_OFF)
+        for (index, name), pieces in self._pieces.items():
+            block, text = self._blocks[index], "".join(pieces)
+            if name != "partial_json":
+                block[name] = (block.get(name) or "") + text
+            elif text:
+                arguments = parse(text)
+                block["input"] = arguments if isinstance(arguments, dict) else text
+        return _turn(self._message, list(self._blocks.values()))
+
+
+def _turn(message: Json, blocks: list[Json]) -> Turn:
+    counts: dict[str, Any] = message.get("usage") or {}
+    fresh, output, read, written = (
+        int(counts.get(f"{name}_tokens") or 0)
+        for name in ("input", "output", "cache_read_input", "cache_creation_input")
+    )
+    turn = Turn(
+        text="".join(block["text"] for block in blocks if block["type"] == "text"),
+        calls=[
+            ToolCall(b.get("id", ""), b["name"], b.get("input", ""))
+            for b in blocks
+            if b["type"] == "tool_use"
+        ],
+        stop=_STOPS.get(message.get("stop_reason") or "", "end"),
+        usage=Usage(fresh + read + written, output, read, written),
+        model=message.get("model") or "",
+    )
+    if turn.stop == "refusal" and not turn.text:
+        turn.text = (message.get("stop_details") or {}).get("explanation") or ""
+    kinds = {block["type"] for block in blocks}
+    if kinds - {"text", "tool_use"} and (turn.text.strip() or turn.calls or turn.stop == "pause"):
+        turn.echo = {"blocks": [_as_input(b) for b in blocks if b["type"] != "text" or b["text"].strip()]}
+        if kinds & {"thinking", "redacted_thinking"}:
+            turn.echo["bound"] = True
+    return turn
+
+
+def _as_input(block: Json) -> Json:
+    return (
+        block | {"input": {"invalid_json": block["input"]}} if isinstance(block.get("input"), str) else block
+    )

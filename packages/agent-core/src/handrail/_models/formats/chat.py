@@ -1,0 +1,115 @@
+"""OpenAI Chat Completions, as its many servers speak it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from handrail._models.formats.base import NOTHING, Format, Json, OnText, Reader, as_text, ask_for_json, dump
+from handrail._models.formats.chat_reader import ChatReader
+from handrail._models.formats.toolbox import Toolbox, WireTool
+from handrail._models.messages import Image, Message, ModelRequest, Reply, ToolResult, UserMessage
+
+_STREAM = b',"stream":true'
+_STREAM_WITH_USAGE = _STREAM + b',"stream_options":{"include_usage":true}'
+_PAUSE = dump({"role": "assistant", "content": NOTHING})
+
+
+class ChatCompletions(Format):
+    path = "/chat/completions"
+
+    def reader(self, request: ModelRequest, on_text: OnText) -> Reader:
+        return ChatReader(on_text)
+
+    def encode(self, request: ModelRequest, toolbox: Toolbox, *, stream: bool) -> bytes:
+        history = self.arrange([*request.examples, *request.messages], toolbox)
+        if system := self.encoded_system(self.instructions(request, toolbox)):
+            history.insert(0, system)
+        mode = (_STREAM_WITH_USAGE if self.vendor.asks_for_usage else _STREAM) if stream else b""
+        return b'{%b%b,"messages":[%b]}' % (self.encoded_fields(toolbox), mode, b",".join(history))
+
+    def instructions(self, request: ModelRequest, toolbox: Toolbox) -> str:
+        if toolbox.output and not (self._enforces_output(toolbox) and self.vendor.shows_output_schema):
+            return ask_for_json(request.instructions, toolbox)
+        return request.instructions
+
+    def arrange(self, messages: Sequence[Message], toolbox: Toolbox) -> list[bytes]:
+        """A tool's message holds only text, so its images follow the turn's last result as the user's."""
+        encoded = self.encoded_history(messages, toolbox)
+        if self.vendor.user_after_tool and not [m for m in messages if type(m) is ToolResult and m.images]:
+            return encoded
+        pause = [] if self.vendor.user_after_tool else [_PAUSE]
+        arranged: list[bytes] = []
+        images: list[bytes] = []
+        for message, part, following in zip(messages, encoded, [*messages[1:], None], strict=True):
+            arranged.append(part)
+            if not isinstance(message, ToolResult):
+                continue
+            if message.images:
+                shown = UserMessage(f"Images from {message.name}:", message.images)
+                images += self.encoded_history([message._encoded.setdefault("images", shown)], toolbox)
+            if not isinstance(following, ToolResult) and (images or isinstance(following, UserMessage)):
+                arranged += pause + images
+                images = []
+        return arranged
+
+    def _enforces_output(self, toolbox: Toolbox) -> bool:
+        rule = self.vendor.output_format
+        return rule == "always" or (rule == "without_tools" and not toolbox.tools)
+
+    def fields(self, toolbox: Toolbox) -> Json:
+        fields: Json = {self.vendor.limit_field: self.settings.max_tokens}
+        if toolbox.tools:
+            fields["tools"] = [
+                {"type": "function", "function": _declare(tool, "parameters")} for tool in toolbox.tools
+            ]
+        if toolbox.output and self._enforces_output(toolbox):
+            fields["response_format"] = {
+                "type": "json_schema",
+                "json_schema": _declare(toolbox.output, "schema"),
+            }
+        return fields
+
+    def system(self, instructions: str) -> bytes:
+        return dump({"role": "system", "content": instructions})
+
+    def user(self, message: UserMessage) -> list[Json]:
+        return [{"role": "user", "content": content(message.text, message.images)}]
+
+    def assistant(self, reply: Reply, echo: Json, toolbox: Toolbox) -> list[Json]:
+        message: Json = {"role": "assistant", "content": reply.text or (None if reply.calls else NOTHING)}
+        if thinking := echo.get("thinking"):
+            message["content"] = [*thinking, *([{"type": "text", "text": reply.text}] if reply.text else [])]
+        if reply.calls:
+            extras = echo.get("calls", ())
+            if len(extras) != len(reply.calls):
+                extras = [{} if echo else self.vendor.call_defaults] * len(reply.calls)
+            message.update(self.vendor.turn_defaults, tool_calls=[])
+            for call, extra in zip(reply.calls, extras, strict=True):
+                call_id, name, arguments = self.wire_call(call, toolbox)
+                function = {"name": name, "arguments": as_text(arguments)}
+                message["tool_calls"].append(
+                    {"id": call_id, "type": "function", "function": function, **extra}
+                )
+        return [message | echo.get("message", {})]
+
+    def result(self, result: ToolResult) -> list[Json]:
+        return [
+            {"role": "tool", "tool_call_id": self.call_id(result.call_id), "content": result.text or NOTHING}
+        ]
+
+
+def content(text: str, images: Sequence[Image]) -> str | list[Json]:
+    if not images:
+        return text
+    parts: list[Json] = [{"type": "text", "text": text}] if text else []
+    return parts + [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
+
+
+def _declare(tool: WireTool, schema_field: str) -> Json:
+    declared: Json = {"name": tool.name}
+    if tool.spec.description:
+        declared["description"] = tool.spec.description
+    declared[schema_field] = tool.schema
+    if tool.strict:
+        declared["strict"] = True
+    return declared

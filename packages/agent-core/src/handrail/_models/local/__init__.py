@@ -1,0 +1,1 @@
+"""The connector "local": llama.cpp inside this process."""
