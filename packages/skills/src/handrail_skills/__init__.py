@@ -15,6 +15,7 @@ from ._registry import SkillRegistry
 from ._resources import SkillResource
 from ._skill import LoadedSkill, SkillSurface, load_skill, load_skills, surface, surface_all
 from ._tools_file import load_tools_file
+from ._validate import validate_skill
 
 __all__ = [
     "LoadedSkill",
@@ -38,4 +39,5 @@ __all__ = [
     "parse_skill_manifest",
     "surface",
     "surface_all",
+    "validate_skill",
 ]

@@ -23,7 +23,7 @@ def compose_tools(own: Iterable[Any], skills: Iterable[LoadedSkill]) -> list[Any
             name = tool_name(tool)
             if name is not None and name in owners:
                 logger.warning(
-                    "Tool %r of skill %r is left out, because %s has one of that name. Rename one to keep both.",
+                    "Tool %r of skill %r is left out: %s has one of that name. Rename one to keep both.",
                     name,
                     skill.name,
                     owners[name],

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ._document import SKILL_FILES, read_head
-from ._errors import Problem, SkillError
+from ._errors import Problem, SkillManifestError, StrPath
 from ._manifest import SkillManifest, read_manifest
 
 MAX_FOLDER_DEPTH = 24
 
-OnError = Callable[[SkillError, Path], object]
+OnError = Callable[[SkillManifestError, Path], object]
 Listing = Mapping[str, os.DirEntry[str]]
 
 _TOOLING = frozenset(
@@ -53,13 +53,18 @@ def is_tooling(folder: str, listing: Listing) -> bool:
     return name == "venv" and not skill_file_in(listing)
 
 
+def report(on_error: OnError, path: StrPath, message: str, fix: str) -> None:
+    """Tell ``on_error`` that a path is skipped."""
+    on_error(SkillManifestError(path, 1, message, fix), Path(path))
+
+
 def scan(root: str, on_error: OnError) -> dict[str, SkillEntry]:
     """The skills under an absolute root, by the real path of their folder."""
     found = {}
     for real, file in skill_files(root, on_error):
         try:
             manifest, warnings, _ = read_manifest(read_head(file), on_disk=True)
-        except SkillError as error:
+        except SkillManifestError as error:
             on_error(error, Path(file))
         else:
             found[real] = SkillEntry(manifest, Path(os.path.dirname(file)), warnings)
@@ -82,7 +87,7 @@ def skill_files(root: str, on_error: OnError) -> Iterator[tuple[str, str]]:
             if file.is_file(follow_symlinks=False) or os.path.isfile(file):
                 yield real, file.path
             else:
-                on_error(SkillError(f"{file.path}: This is not a file. Replace or remove it."), Path(file))
+                report(on_error, file, "This is not a file.", "Replace or remove it.")
         for name in sorted(listing, reverse=True):
             entry = listing[name]
             if entry.is_dir(follow_symlinks=False):
@@ -96,15 +101,18 @@ def _enter(folder: str, depth: int, on_error: OnError) -> Listing:
     if depth and os.path.basename(folder) in _TOOLING:
         return {}
     if depth > MAX_FOLDER_DEPTH:
-        problem = f"This is past the limit of {MAX_FOLDER_DEPTH} folders deep. Give it as a root of its own."
+        problem = (
+            f"This is past the limit of {MAX_FOLDER_DEPTH} folders deep.",
+            "Give it as a root of its own.",
+        )
     else:
         try:
             listing = list_folder(folder)
         except OSError as error:
-            problem = f"The folder cannot be read: {error.strerror}. Check the path and its permissions."
+            problem = f"The folder cannot be read: {error.strerror}.", "Check the path and its permissions."
         else:
             return {} if depth and is_tooling(folder, listing) else listing
-    on_error(SkillError(f"{folder}: {problem}"), Path(folder))
+    report(on_error, folder, *problem)
     return {}
 
 
@@ -117,7 +125,7 @@ def _linked_folder(link: os.DirEntry[str], real_root: str, in_skill: bool, on_er
     if in_skill:
         return None
     if not os.path.exists(link):
-        on_error(SkillError(f"{link.path}: This link leads nowhere. Mend or remove it."), Path(link))
+        report(on_error, link, "This link leads nowhere.", "Mend or remove it.")
         return None
     target = os.path.realpath(link)
     return target if link.is_dir() and not Path(real_root).is_relative_to(target) else None

@@ -73,7 +73,7 @@ def read_manifest(document: Document, *, on_disk: bool = False) -> Reading:
     return Reading(SkillManifest.model_validate(values), reader.warnings, reader.lines)
 
 
-def known_spelling(key: str) -> str | None:
+def _known_spelling(key: str) -> str | None:
     """How one of the manifest's keys is properly spelled; None for any other key."""
     return _SPELLINGS.get(key.lower().replace("-", "").replace("_", "").replace(" ", ""))
 
@@ -102,7 +102,7 @@ class _Reader:
 
     def _typed(self, field: Field, keys: set[str]) -> tuple[str, Any]:
         key = field.key
-        if key not in _KNOWN and (spelling := known_spelling(key)):
+        if key not in _KNOWN and (spelling := _known_spelling(key)):
             # Beside the proper key, a look-alike is just another key, unless it would take the attribute.
             is_attribute = key == _KNOWN[spelling][0]
             if is_attribute or spelling not in keys:
@@ -239,6 +239,7 @@ _KNOWN: dict[str, tuple[str, Callable[[_Reader, Field], Any]]] = {
     "disable-model-invocation": ("disable_model_invocation", _Reader.flag),
     "metadata": ("metadata", _Reader.mapping),
 }
+KNOWN_KEYS = tuple(_KNOWN)
 _SPELLINGS = {key.lower().replace("-", ""): key for key in _KNOWN}
 _OTHER_PROSE = ("argument-hint", "when_to_use")
 _REQUIRED = {

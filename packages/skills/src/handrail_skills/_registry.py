@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ._catalog import catalog_entry, one_line, write_catalog
-from ._discovery import OnError, SkillEntry, scan
+from ._discovery import OnError, SkillEntry, report, scan
 from ._errors import SkillError, SkillNotFoundError, StrPath, logger
 from ._skill import TOOLS_FILE, LoadedSkill, load_skill
 
@@ -37,10 +37,10 @@ class SkillRegistry:
         Scanning a root again replaces what it gave before. Of two skills with one name, the one in the
         earlier root wins. Whatever is skipped goes to ``on_error(error, path)``, or else to the log.
         """
-        report = on_error if on_error is not None else _log_skipped
+        skipped = on_error if on_error is not None else _log_skipped
         paths = [path for root in roots for path in ([root] if isinstance(root, str | os.PathLike) else root)]
         folders = dict.fromkeys(os.path.abspath(os.path.expanduser(path)) for path in paths)
-        scans = {folder: scan(folder, report) for folder in folders}
+        scans = {folder: scan(folder, skipped) for folder in folders}
         scanned = {real for found in scans.values() for real in found}
         with self._lock:
             self._roots.update(scans)
@@ -56,11 +56,8 @@ class SkillRegistry:
         names = {entry.name for entry in fresh}
         for entry in by_folder.values():
             if entry.name in names and (winner := entries[entry.name]) is not entry:
-                file = entry.dir / "SKILL.md"
-                message = (
-                    f"{file}: The name {entry.name!r} is already taken by {winner.dir}. Rename one of them."
-                )
-                report(SkillError(message), file)
+                message = f"The name {entry.name!r} is already taken by {winner.dir}."
+                report(skipped, entry.dir / "SKILL.md", message, "Rename one of the two.")
         return [entry for entry in fresh if entries[entry.name] is entry]
 
     def list(self) -> builtins.list[SkillEntry]:

@@ -38,8 +38,8 @@ class SearchIndex:
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._db.close)
         self._db.execute(
-            "create virtual table skills using fts5"
-            "(name, description, cues, for_model unindexed, tokenize = 'porter unicode61 remove_diacritics 2')"
+            "create virtual table skills using fts5(name, description, cues, for_model unindexed,"
+            " tokenize = 'porter unicode61 remove_diacritics 2')"
         )
         with self._db:
             self._db.executemany(
