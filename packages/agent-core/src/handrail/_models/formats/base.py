@@ -7,6 +7,7 @@ import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -18,6 +19,7 @@ from handrail._models.formats.toolbox import Toolbox, digest, wire_name
 from handrail._models.messages import Message, ModelRequest, Reply, ToolCall, ToolResult, Usage, UserMessage
 from handrail._models.settings import Settings
 from handrail._models.vendors import VENDORS
+from handrail_delegation_schema import SchemaError
 
 Json = dict[str, Any]
 Stop = Literal["end", "tool_calls", "length", "refusal", "pause"]
@@ -27,6 +29,7 @@ NOTHING = "(nothing)"  # Stands in for empty text, which several providers refus
 CUT_OFF = "the stream ended before the reply did. Try again."
 
 as_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_as_finite_text = json.JSONEncoder(allow_nan=False).encode
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _STRICT_REFUSED = re.compile(r"\bstrict\b|grammar|schema is too complex|invalid schema", re.IGNORECASE)
 
@@ -43,9 +46,11 @@ def members(value: Any) -> bytes:
 def parse(text: str, **options: Any) -> Any:
     """Return the JSON value that a model wrote, or ``None``."""
     try:
-        return from_json(text.encode(errors="replace"), allow_inf_nan=False, **options)
+        value = from_json(text.encode(errors="replace"), **options)
+        _as_finite_text(value)  # NaN and 1e999 parse, but cannot be recorded.
     except ValueError:
         return None
+    return value
 
 
 @dataclass
@@ -180,11 +185,13 @@ class Format(ABC):
     def wire_call(self, call: ToolCall, toolbox: Toolbox) -> tuple[str, str, Any]:
         """Return the id, the name and the arguments under which a past call goes back."""
         tool = toolbox.by_name.get(call.name)
-        if isinstance(call.arguments, str):
+        arguments = call.arguments
+        if isinstance(arguments, str):
             # Most servers parse the arguments of past calls, and refuse the request if they cannot.
-            arguments = {"invalid_json": call.arguments}
-        else:
-            arguments = tool.encode(call.arguments) if tool else call.arguments
+            arguments = {"invalid_json": arguments}
+        elif tool is not None:
+            with suppress(SchemaError):  # Too deep to convert. The call was refused for that already.
+                arguments = tool.encode(arguments)
         return self.call_id(call.id), wire_name(call.name), arguments
 
     def reply(self, turn: Turn, request: ModelRequest, toolbox: Toolbox) -> Reply:
@@ -240,15 +247,13 @@ def _own_call(call: ToolCall, taken: set[str], toolbox: Toolbox) -> ToolCall:
     while not call_id or call_id in taken:
         call_id = secrets.token_hex(5)[:9]
     taken.add(call_id)
-    written: Any = call.arguments
-    if written is None or (isinstance(written, str) and written.strip() in ("", "null")):
-        written = {}
-    arguments = parse(written) if isinstance(written, str) else written
+    written = call.arguments if isinstance(call.arguments, str) else as_text(call.arguments)
+    arguments = {} if written.strip() in ("", "null") else parse(written)
     tool = toolbox.by_wire_name.get(call.name)
     if isinstance(arguments, dict) and tool is not None:
         arguments = tool.decode(arguments)
     if not isinstance(arguments, dict):
-        arguments = written if isinstance(written, str) else as_text(written)
+        arguments = written
     return ToolCall(call_id, tool.spec.name if tool else call.name, arguments)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from handrail._models.formats.base import NOTHING, Json, OnText, Reader, Turn, as_text, ask_for_json, parse
 from handrail._models.formats.chat import ChatCompletions, content
@@ -18,7 +17,7 @@ _LONGEST_REPLY = 2048  # Tokens, for the same reason: a tool's arguments may be 
 class Constrained(ChatCompletions):
     """A reply is ``{"tool": ..., "arguments": ...}`` or ``{"answer": ...}``. The user gives results."""
 
-    schemas = "llamacpp"
+    schemas = "llamacpp"  # These hold no references, so they can stand inside another schema.
 
     def reader(self, request: ModelRequest, on_text: OnText) -> Reader:
         return _ChoiceReader(on_text, typed=request.output is not None)
@@ -35,17 +34,9 @@ class Constrained(ChatCompletions):
         return self.encoded_history(messages, toolbox)
 
     def fields(self, toolbox: Toolbox) -> Json:
-        definitions: Json = {}
-        choices = [
-            _object(tool={"const": tool.name}, arguments=_embed(tool.schema, f"tool{number}", definitions))
-            for number, tool in enumerate(toolbox.tools)
-        ]
-        text = {"type": "string", "maxLength": _LONGEST_ANSWER}
-        answer = _embed(toolbox.output.schema, "answer", definitions) if toolbox.output else text
-        schema = {
-            "anyOf": [*choices, _object(answer=answer)],
-            **({"$defs": definitions} if definitions else {}),
-        }
+        choices = [_object(tool={"const": tool.name}, arguments=tool.schema) for tool in toolbox.tools]
+        answer = toolbox.output.schema if toolbox.output else {"type": "string", "maxLength": _LONGEST_ANSWER}
+        schema = {"anyOf": [*choices, _object(answer=answer)]}
         return {
             self.vendor.limit_field: self.settings.max_tokens or _LONGEST_REPLY,
             "response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
@@ -110,28 +101,3 @@ def _object(**properties: Json) -> Json:
         "required": [*properties],
         "additionalProperties": False,
     }
-
-
-def _embed(schema: Json, prefix: str, definitions: Json) -> Any:
-    """Return a schema for use inside another, moving what it refers to into that one's ``definitions``."""
-    targets = {"#": prefix} | {
-        f"#/$defs/{name}": f"{prefix}-{number}" for number, name in enumerate(schema.get("$defs", ()))
-    }
-    used = set()
-
-    def repoint(node: Any) -> Any:
-        if isinstance(node, list):
-            return [repoint(item) for item in node]
-        if not isinstance(node, dict):
-            return node
-        if isinstance(reference := node.get("$ref"), str) and reference in targets:
-            used.add(reference)
-            return {"$ref": f"#/$defs/{targets[reference]}"}
-        return {key: repoint(value) for key, value in node.items()}
-
-    moved = repoint(schema)
-    for name, definition in moved.pop("$defs", {}).items():
-        definitions[targets[f"#/$defs/{name}"]] = definition
-    if "#" in used:
-        definitions[prefix] = moved
-    return moved

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from handrail._errors import ConfigurationError
 from handrail._models.messages import ToolSpec
-from handrail_delegation_schema import Schema
+from handrail_delegation_schema import Schema, SchemaError
 
 _USABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 # What Anthropic takes in one request: strict tools, and the optional parameters and unions in them.
 _STRICT_ALLOWANCE = {"anthropic": (20, 24, 16)}
-_MISFIT = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
 def digest(text: str) -> str:
@@ -37,20 +36,8 @@ class WireTool:
     schema: dict[str, Any]
     strict: bool
     cost: tuple[int, int]
-    _wire: Any
-
-    # A value that fits neither form passes through, so that the check against the schema says what is wrong.
-    def encode(self, value: Any) -> Any:
-        try:
-            return self._wire.encode(value)
-        except _MISFIT:
-            return value
-
-    def decode(self, payload: Any) -> Any:
-        try:
-            return self._wire.decode(payload)
-        except _MISFIT:
-            return payload
+    encode: Callable[[Any], Any]
+    decode: Callable[[Any], Any]
 
 
 def _convert(spec: ToolSpec, provider: str, strict: bool) -> WireTool:
@@ -58,10 +45,10 @@ def _convert(spec: ToolSpec, provider: str, strict: bool) -> WireTool:
     if tool is None:
         try:
             wire = Schema.build(spec.schema).for_provider(provider, strict=strict)
-        except ValueError as error:
+        except SchemaError as error:
             raise ConfigurationError(f"The schema of {spec.name!r} cannot be sent: {error}") from None
         cost = _cost(wire.schema) if wire.strict and provider in _STRICT_ALLOWANCE else (0, 0)
-        tool = WireTool(spec, wire_name(spec.name), wire.schema, wire.strict, cost, wire)
+        tool = WireTool(spec, wire_name(spec.name), wire.schema, wire.strict, cost, wire.encode, wire.decode)
         spec._encoded[provider, strict] = tool
     return tool
 

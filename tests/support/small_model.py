@@ -1,0 +1,30 @@
+"""The real model that tests run on."""
+
+import anyio
+import pytest
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def llama():
+    """Skip where llama.cpp does not load."""
+    from handrail import ConfigurationError
+    from handrail._models.local.server import import_llama
+
+    try:
+        import_llama()
+    except ConfigurationError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def small_model(llama):
+    """Its GGUF file, downloaded and converted on first use."""
+    from handrail import ConfigurationError
+    from handrail._models.local.weights import find_weights
+
+    try:
+        return anyio.run(find_weights, SMALL_MODEL)
+    except ConfigurationError as error:
+        pytest.skip(str(error))
