@@ -29,6 +29,21 @@ if TYPE_CHECKING:
 
 _LARGEST_EVENT = 64 * 1024 * 1024
 _LONGEST_MESSAGE = 600
+# The SDKs describe the machine in these headers, and each one adds to the cost of every request.
+_TELEMETRY = [
+    f"X-Stainless-{name}"
+    for name in (
+        "Lang",
+        "Package-Version",
+        "OS",
+        "Arch",
+        "Runtime",
+        "Runtime-Version",
+        "Async",
+        "Retry-Count",
+        "Read-Timeout",
+    )
+]
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
@@ -55,7 +70,7 @@ class Endpoint:
     def __init__(self, connector: Connector, path: str, settings: Settings) -> None:
         self._connector = connector
         self._vendor = VENDORS[connector.vendor]
-        self._path = path
+        self._path = self._target = path
         self._settings = settings
         self._sdk_name = "anthropic" if api_of(connector) == "messages" else "openai"
         self._clients = Clients(self._make_client, owned=connector.client is None)
@@ -82,7 +97,7 @@ class Endpoint:
         payload = {"content": body} if self._connector.client is None else {"body": json.loads(body)}
         try:
             response = await client.post(
-                self._path, cast_to=self._http.Response, options=self._options, stream=stream, **payload
+                self._target, cast_to=self._http.Response, options=self._options, stream=stream, **payload
             )
             try:
                 return await self._read(response, client, reader)
@@ -192,8 +207,9 @@ class Endpoint:
             usable = False
         if not usable or not url.isprintable():
             raise ConfigurationError("base_url must be a whole address, such as http://localhost:8000/v1.")
-        url = url.rstrip("/").removesuffix(self._path)
-        return url.removesuffix("/v1") if self._sdk_name == "anthropic" else url
+        path = parts.path.rstrip("/").removesuffix(self._path)
+        path = path.removesuffix("/v1") if self._sdk_name == "anthropic" else path
+        return parts._replace(path=path + self._path).geturl()
 
     def _make_client(self) -> Any:
         given = self._connector.client
@@ -207,6 +223,7 @@ class Endpoint:
             self._options = options
             return given
         self._options = {"headers": self._headers()}
+        self._target = self._url  # A whole URL spares the SDK from joining it anew for each request.
         http = self._sdk.DefaultAsyncHttpxClient(
             verify=_certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")),
             trust_env=self._connector.vendor != "local",
@@ -218,12 +235,12 @@ class Endpoint:
         return kind(api_key=self._key or "none", base_url=self._url, http_client=http, **options)
 
     def _headers(self) -> dict[str, Any]:
-        headers: dict[str, Any] = {}
+        headers: dict[str, Any] = dict.fromkeys(_TELEMETRY, self._sdk.omit)
         if not (self._uses_environment and self._connector.vendor == self._sdk_name):
             # The SDK adds these from the environment, where they were set for its own vendor.
             ambient = os.environ.get(f"{self._sdk_name.upper()}_CUSTOM_HEADERS", "").splitlines()
             names = [line.partition(":")[0].strip().title() for line in ambient if ":" in line]
-            headers = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], self._sdk.omit)
+            headers |= dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], self._sdk.omit)
             headers["Authorization"] = f"Bearer {self._key}" if self._key else self._sdk.omit
         if self._sdk_name == "anthropic":
             headers["X-Api-Key"] = self._key or self._sdk.omit

@@ -44,7 +44,7 @@ def _convert(spec: ToolSpec, provider: str, strict: bool) -> WireTool:
     tool: WireTool | None = spec._encoded.get((provider, strict))
     if tool is None:
         try:
-            wire = Schema.build(spec.schema).for_provider(provider, strict=strict)
+            wire = Schema.build(spec.schema).for_provider(provider, strict=strict, exact=False)
         except SchemaError as error:
             raise ConfigurationError(f"The schema of {spec.name!r} cannot be sent: {error}") from None
         cost = _cost(wire.schema) if wire.strict and provider in _STRICT_ALLOWANCE else (0, 0)
