@@ -70,6 +70,10 @@ def race(loaders: dict[str, Loader]) -> dict[str, tuple[float, int]]:
     return {name: min(times) for name, times in results.items()}
 
 
+def nested_skills(folder: str, names: list[str]) -> list[str]:
+    return [name for name in names if Path(folder, name, "SKILL.md").exists()]
+
+
 def grow(root: Path, flat: Path, size: int) -> Path:
     """A collection of a given size, made of the corpus's skills under new names."""
     texts = [(file.parent.name, file.read_text("utf-8")) for file in sorted(flat.glob("*/SKILL.md"))]
@@ -97,7 +101,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         flat = Path(scratch, "flat")
         for entry in entries:
-            shutil.copytree(entry.dir, flat / entry.name, copy_function=shutil.copyfile)
+            shutil.copytree(entry.dir, flat / entry.name, ignore=nested_skills, copy_function=shutil.copyfile)
         sized = race({str(n): partial(handrail, grow(Path(scratch, str(n)), flat, n)) for n in SIZES})
         others = peers(flat)
         times = race({"handrail-skills": partial(handrail, flat), **others})

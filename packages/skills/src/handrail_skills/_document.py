@@ -11,7 +11,7 @@ SKILL_FILES = ("SKILL.md", "skill.md", "Skill.md", "SKILL.MD")
 MAX_FRONTMATTER_CHARS = 64_000
 MAX_BODY_CHARS = 2_000_000
 
-_FIRST_READ_BYTES = 2048
+_FIRST_READ_BYTES = 1536
 _UTF8_WIDTH = 4
 _OPENING = re.compile(r"(?:\s|\ufeff|<!--.*?-->)*+(-{3,}[^\S\n]*)(?=\n|\Z)", re.DOTALL)
 _CLOSING = re.compile(r"\n(?:-{3,}|\.\.\.)[^\S\n]*(?:\n|\Z)")
@@ -50,13 +50,14 @@ def read_document(path: StrPath) -> Document:
 
 
 def read_head(path: StrPath) -> Document:
-    """The frontmatter alone; the body is whatever came along with it."""
-    text = _read(path, _FIRST_READ_BYTES)
-    opening = _OPENING.match(text)
-    closing = opening and _CLOSING.search(text, opening.end())
-    if not closing or not closing[0].endswith("\n"):
-        text = _read(path, (MAX_FRONTMATTER_CHARS + 1) * _UTF8_WIDTH)
-    return split_document(text, path)
+    """The frontmatter alone, with an empty body."""
+    # Nearly all frontmatter ends within the first lines. A cut line could pass for the closing one.
+    first = _read(path, _FIRST_READ_BYTES)
+    try:
+        document = split_document(first[: first.rfind("\n") + 1], path)
+    except SkillManifestError:
+        document = split_document(_read(path, (MAX_FRONTMATTER_CHARS + 1) * _UTF8_WIDTH), path)
+    return Document(path, document.frontmatter, document.frontmatter_line, "", document.body_line)
 
 
 def split_document(text: str, path: StrPath | None) -> Document:
@@ -97,7 +98,7 @@ def split_document(text: str, path: StrPath | None) -> Document:
 
 def _read(path: StrPath, most_bytes: int) -> str:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0 if most_bytes == _FIRST_READ_BYTES else -1) as file:
             data = file.read(most_bytes)
     except OSError as error:
         raise SkillManifestError(

@@ -10,10 +10,10 @@ from ._yaml_fields import MAX_NESTING, Field, FieldReader, LimitError, RefusedEr
 
 QUOTE_FIX = "Put the value in single quotes (doubling any inside), or indent it under a '>-' line."
 
-# A field starts at the margin with `key: `. The two required keys are also known with a slip after them.
+# A field starts at the margin with `key: `. The spec's keys are also known with a slip after them.
 _KEY = re.compile(
     r"""(?P<quote>["']?)(?P<key>[A-Za-z_$][\w.$/-]*)(?P=quote)[ \t]*:(?=\s|\Z)"""
-    r"|(?P<required>name|description)[ \t]*[:：]"
+    r"|(?P<known>[Nn]ame|[Dd]escription|license|compatibility|allowed-tools|metadata)[ \t]*[:：]"
 )
 _KEY_WITHOUT_COLON = re.compile(r"(?P<key>[a-z][a-z_-]*)[ \t]*(?=\n[ \t]+(?:- |[\w-]+:\s))")
 _BLOCK_HEADER = re.compile(r"[|>][+\-\d]{0,2}(?:\s+#.*)?")
@@ -98,7 +98,7 @@ class _Mender:
                 line + stray, "This line belongs to no field and is ignored.", "Write it as 'key: value'."
             )
             return []
-        key, typed = start["key"] or start["required"], piece[start.end() :]
+        key, typed = start["key"] or start["known"], piece[start.end() :]
         if _BODY_TEXT.search(typed) or (_PARAGRAPH.search(typed) and typed.endswith("\n\n")):
             raise SkillManifestError(
                 self._path,
@@ -124,7 +124,7 @@ class _Mender:
         """The same rule one level down, so one bad line does not cost a block its structure."""
         first, _, block = typed.partition("\n")
         block = textwrap.dedent(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(2), block))
-        if first.strip() or key == "description":
+        if first.strip() or key.lower() == "description":
             return None
         if _KEY.match(block):
             return {field.key: field.value for field in self.fields(block, line + 1, depth + 1)}

@@ -122,7 +122,9 @@ class _Reader:
     def name(self, field: Field) -> str | None:
         name = None if isinstance(field.value, list | dict) else self.text(field) or ""
         if name is None or not " ".join(name.split()).isprintable() or self._runs_on(field, name):
-            raise self._unclear(field, "is not one line of text.", "Write it like 'name: pdf-forms'.")
+            raise self._unclear(
+                field, "is not one line of printable text.", "Write it like 'name: pdf-forms'."
+            )
         return name
 
     def _runs_on(self, field: Field, name: str) -> bool:
@@ -136,14 +138,23 @@ class _Reader:
         value = field.value
         if isinstance(value, bool):
             return re.split(r"\s#", field.typed)[0].strip()
-        if isinstance(value, list | dict):
+        if value and isinstance(value, list | dict):
             self.warn(
                 field.line, f"YAML does not read {field.key!r} as text, so it is taken as typed.", QUOTE_FIX
             )
-            return as_typed(field.typed) or ", ".join(_flat(value))
-        return None if value is None else str(value).strip()
+            typed = as_typed(field.typed)
+            return ", ".join(_flat(value)) if typed[:2] in ("", "- ") else typed
+        return str(value).strip() if value else None
 
     def prose(self, field: Field) -> str | None:
+        anchor = _ANCHOR.match(field.typed)
+        if anchor and f"*{anchor[1]}" not in self._document.frontmatter:
+            self.warn(
+                field.line,
+                f"YAML would drop the first word of {field.key!r}, so it is taken as typed.",
+                QUOTE_FIX,
+            )
+            return as_typed(field.typed)
         return self.text(field._replace(value=self._with_hash(field)) if "#" in field.typed else field)
 
     def cues(self, field: Field) -> str | None:
@@ -181,7 +192,9 @@ class _Reader:
             self.warn(
                 field.line, f"{field.key!r} is not a list of names.", "Write one name an item, in quotes."
             )
-        return [part for item in _flat(items) for part in _split(item, ",")]
+        # In a [bracketed] list YAML also cuts at the commas inside `Bash(a, b)`.
+        texts = [", ".join(_flat(items))] if field.typed.lstrip().startswith("[") else _flat(items)
+        return [part for text in texts for part in _split(text, ",")]
 
     def flag(self, field: Field) -> bool:
         word = str(field.value or False).strip().lower()
@@ -241,6 +254,7 @@ _KNOWN: dict[str, tuple[str, Callable[[_Reader, Field], Any]]] = {
 }
 KNOWN_KEYS = tuple(_KNOWN)
 _SPELLINGS = {key.lower().replace("-", ""): key for key in _KNOWN}
+_ANCHOR = re.compile(r"\s*&([\w-]+) +\w")
 _OTHER_PROSE = ("argument-hint", "when_to_use")
 _REQUIRED = {
     "name": "Add a line like 'name: pdf-forms'.",

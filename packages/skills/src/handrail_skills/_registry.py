@@ -25,6 +25,7 @@ class SkillRegistry:
 
     def __init__(self) -> None:
         self._roots: dict[str, dict[str, SkillEntry]] = {}
+        self._folders: dict[str, SkillEntry] = {}
         self._entries: dict[str, SkillEntry] = {}
         self._index: SearchIndex | None = None
         self._lock = threading.Lock()
@@ -41,24 +42,42 @@ class SkillRegistry:
         paths = [path for root in roots for path in ([root] if isinstance(root, str | os.PathLike) else root)]
         folders = dict.fromkeys(os.path.abspath(os.path.expanduser(path)) for path in paths)
         scans = {folder: scan(folder, skipped) for folder in folders}
-        scanned = {real for found in scans.values() for real in found}
+        fresh = dict.fromkeys(real for found in scans.values() for real in found)
         with self._lock:
-            self._roots.update(scans)
-            by_folder: dict[str, SkillEntry] = {}
-            # Roots can overlap, so the latest reading of a folder replaces an older root's.
-            for found in (*self._roots.values(), *reversed(scans.values())):
-                by_folder.update(found)
-            entries: dict[str, SkillEntry] = {}
-            for entry in by_folder.values():
-                entries.setdefault(entry.name, entry)
-            self._entries, self._index = entries, None
-        fresh = [entry for real, entry in by_folder.items() if real in scanned]
-        names = {entry.name for entry in fresh}
-        for entry in by_folder.values():
-            if entry.name in names and (winner := entries[entry.name]) is not entry:
-                message = f"The name {entry.name!r} is already taken by {winner.dir}."
-                report(skipped, entry.dir / "SKILL.md", message, "Rename one of the two.")
-        return [entry for entry in fresh if entries[entry.name] is entry]
+            losers = self._merge(scans)
+            clashes = [(self._entries[loser.name], loser) for loser in losers]
+            read = (self._folders[real] for real in fresh)
+            won = [entry for entry in read if self._entries[entry.name] is entry]
+        for winner, loser in clashes:
+            message = f"The name {loser.name!r} is already taken by {winner.dir}."
+            report(skipped, loser.dir / "SKILL.md", message, "Rename one of the two.")
+        return won
+
+    def _merge(self, scans: dict[str, dict[str, SkillEntry]]) -> builtins.list[SkillEntry]:
+        """Take in some roots' skills, and return those that lost their name to another."""
+        is_new = all(
+            root not in self._roots and self._folders.keys().isdisjoint(found)
+            for root, found in scans.items()
+        )
+        if is_new:
+            folders, entries, adding = self._folders, self._entries, scans
+        else:
+            # A root inside or around a rescanned one holds the same skills, and must not keep stale ones.
+            for root in self._roots.keys() - scans.keys():
+                if any(_overlap(root, other) for other in scans):
+                    self._roots[root] = scan(root, lambda error, path: None)
+            folders, entries, adding = {}, {}, self._roots
+        self._roots.update(scans)
+        losers = []
+        for found in adding.values():
+            for real, entry in found.items():
+                if (
+                    folders.setdefault(real, entry) is entry
+                    and entries.setdefault(entry.name, entry) is not entry
+                ):
+                    losers.append(entry)
+        self._folders, self._entries, self._index = folders, entries, None
+        return losers
 
     def list(self) -> builtins.list[SkillEntry]:
         """Every skill, by root and then by path."""
@@ -79,7 +98,7 @@ class SkillRegistry:
 
         Skills with ``disable-model-invocation`` are neither shown nor counted.
         """
-        manifests = [entry.manifest for entry in self._entries.values()]
+        manifests = [entry.manifest for entry in self.list()]
         return write_catalog([each for each in manifests if not each.disable_model_invocation], max_chars)
 
     def as_tools(self) -> builtins.list[Callable[..., str]]:
@@ -151,6 +170,11 @@ class SkillRegistry:
             if self._index is None:
                 self._index = SearchIndex(self._entries.values())
             return self._index
+
+
+def _overlap(one: str, other: str) -> bool:
+    shorter, longer = sorted((os.path.join(one, ""), os.path.join(other, "")), key=len)
+    return longer.startswith(shorter)
 
 
 def _for_model(skill: LoadedSkill) -> str:

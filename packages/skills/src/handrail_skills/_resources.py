@@ -37,7 +37,7 @@ def list_resources(folder: Path, own_files: Collection[Path], warnings: list[Pro
             message = f"The folder cannot be read: {error.strerror}."
             warnings.append(Problem(current, 1, message, "Check its permissions."))
             return
-        if prefix and (is_tooling(current, listing) or skill_file_in(listing)):
+        if prefix and (is_tooling(os.path.basename(current), listing) or skill_file_in(listing)):
             return
         for name, entry in sorted(listing.items()):
             path = Path(entry)
@@ -67,7 +67,7 @@ def read_resource(skill: str, folder: Path, resources: Collection[SkillResource]
         return SkillResourceError(f"Skill {skill!r} cannot give {wanted!r}: {reason}")
 
     file = folder / wanted
-    climbs = "\0" in wanted or ".." in PurePosixPath(wanted).parts
+    climbs = ".." in PurePosixPath(wanted).parts
     name = None if climbs else _visible_name(file, folder.resolve())
     if name is None:
         raise refused("the path is hidden or leads outside the skill's folder. Use a resource's own name.")
@@ -92,7 +92,10 @@ def read_resource(skill: str, folder: Path, resources: Collection[SkillResource]
 
 def _visible_name(path: Path, real_folder: Path) -> str | None:
     """The name within the folder of what a path really leads to; None if that is outside or hidden."""
-    target = Path(os.path.realpath(path))
+    try:
+        target = Path(os.path.realpath(path))
+    except ValueError:  # No file can have this name.
+        return None
     if not target.is_relative_to(real_folder):
         return None
     inside = target.relative_to(real_folder)

@@ -50,6 +50,8 @@ class FieldReader:
         try:
             return self._fields(_Parser(text), text)
         except yaml.YAMLError as error:
+            if "nesting depth" in str(error):  # libyaml reads ahead, and can meet its own limit first.
+                raise too_deep(self._line) from error
             raise RefusedError from error
 
     def _fields(self, parser: Any, text: str) -> list[Field]:
@@ -60,8 +62,8 @@ class FieldReader:
             raise RefusedError
         fields = []
         position = 0
-        key = parser.get_event()
-        while type(key) is yaml.ScalarEvent:
+        key: Any = parser.get_event()
+        while key.__class__ is yaml.ScalarEvent:
             self._line += text.count("\n", position, key.start_mark.index)
             position = key.start_mark.index
             value = self._value(parser, parser.get_event(), 1)
@@ -78,7 +80,7 @@ class FieldReader:
 
     def _value(self, parser: Any, event: Any, depth: int) -> Any:
         if type(event) is yaml.AliasEvent:
-            return self._alias(event.anchor, depth)
+            return self._alias(str(event.anchor), depth)
         if event.tag not in _TAGS:
             raise RefusedError
         size, deepest = self._size, self._deepest
