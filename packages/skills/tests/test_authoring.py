@@ -90,6 +90,9 @@ def test_a_new_skill_is_valid_listed_and_found_and_never_overwritten(run, tmp_pa
     assert [row["name"] for row in json.loads(run("--json", "search", "form", "skills").stdout)] == [
         "pdf-forms"
     ]
+    (tmp_path / "empty").mkdir()
+    assert run("search", "form", "--json", "empty").stdout == "[]\n"
+    assert run("list", "--typo").returncode == 2
     assert "already exists" in run("new", "skills/pdf-forms").stderr
     assert "Use 'my-skill'" in json.loads(run("new", "My Skill", "--json").stdout)["error"]
     assert not (tmp_path / "My Skill").exists()

@@ -21,6 +21,7 @@ from ._registry import SkillRegistry
 from ._skill import TOOLS_FILE, load_skill, surface
 from ._validate import field_faults, name_faults, validate_skill
 
+_HERE = ["."]
 _NEW_DESCRIPTION = "Say what this skill does and when to use it."
 _NEW_BODY = (
     "Write the steps here. Put long reference material in files under `references/`, and link to them."
@@ -29,7 +30,12 @@ _NEW_BODY = (
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. The status is 1 for a problem with a skill or a path, and 2 for wrong usage."""
-    args = _parser().parse_args(argv)
+    parser = _parser()
+    args, rest = parser.parse_known_args(argv)
+    if rest:  # argparse leaves behind the roots that follow an option.
+        if "roots" not in args or any(word.startswith("-") for word in rest):
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        args.roots = rest if args.roots is _HERE else [*args.roots, *rest]
     if not logger.handlers:
         logger.addHandler(logging.NullHandler())  # The commands print warnings themselves.
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -70,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     sub["search"].add_argument("--limit", type=_count, default=5, help="the most results (default: 5)")
     for name in ("list", "show", "search", "validate"):
         sub[name].add_argument(
-            "roots", nargs="*", default=["."], metavar="ROOT", help="a folder (default: .)"
+            "roots", nargs="*", default=_HERE, metavar="ROOT", help="a folder (default: .)"
         )
     sub["new"].add_argument("folder", type=Path, help="the folder to make; its name is the skill's")
     sub["new"].add_argument(

@@ -68,7 +68,7 @@ def report(on_error: OnError, path: StrPath, message: str, fix: str) -> None:
 def scan(root: str, on_error: OnError) -> dict[str, SkillEntry]:
     """The skills under an absolute root, by the real path of their folder."""
     # Walking, reading and parsing each go through all the skills, which keeps the processor's caches warm
-    # and takes a third less time than doing the three for one skill after another.
+    # and is much quicker than doing the three for one skill after another.
     heads = []
     for real, file in list(skill_files(root, on_error)):
         try:

@@ -62,8 +62,8 @@ class FieldReader:
             raise RefusedError
         fields = []
         position = 0
-        key: Any = parser.get_event()
-        while key.__class__ is yaml.ScalarEvent:
+        key = parser.get_event()
+        while type(key) is yaml.ScalarEvent and key.start_mark and key.end_mark:
             self._line += text.count("\n", position, key.start_mark.index)
             position = key.start_mark.index
             value = self._value(parser, parser.get_event(), 1)
