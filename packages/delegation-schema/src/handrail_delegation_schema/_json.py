@@ -17,14 +17,15 @@ dump = json.JSONEncoder(ensure_ascii=False).encode
 
 def copy(value: Any, room: int = MAX_DEPTH) -> Any:
     """``value`` in new dicts and lists. ``SchemaError`` if it is nested too deep or is not JSON data."""
-    if type(value) is dict or isinstance(value, Mapping):
+    if type(value) is dict or (type(value) is not list and isinstance(value, Mapping)):
         if room:
-            return {
-                key if type(key) is str else _key(key): item
-                if type(item) in _SCALARS
-                else copy(item, room - 1)
-                for key, item in value.items()
-            }
+            copied = {**value}
+            for key, item in copied.items():
+                if not isinstance(key, str):
+                    raise SchemaError(f"The key {key!r} is not a string, as JSON's keys must be. Quote it.")
+                if type(item) not in _SCALARS:
+                    copied[key] = copy(item, room - 1)
+            return copied
     elif isinstance(value, list | tuple):
         if room:
             return [item if type(item) in _SCALARS else copy(item, room - 1) for item in value]
@@ -44,12 +45,6 @@ def load(text: str | bytes) -> Any:
         return json.loads(text, parse_constant=_no_constant)
     except RecursionError:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep") from None
-
-
-def _key(key: object) -> str:
-    if not isinstance(key, str):
-        raise SchemaError(f"The key {key!r} is not a string, as JSON's keys must be. Quote it.")
-    return key
 
 
 def _no_constant(name: str) -> NoReturn:

@@ -21,6 +21,8 @@ def snake_case(name: str) -> str:
 
 def plain_key(name: str) -> str:
     """A name in the letters and length that Anthropic takes."""
+    if name.isascii() and name.isidentifier():
+        return name[:_LONGEST]
     return _NOT_PLAIN.sub("_", name)[:_LONGEST] or "_"
 
 

@@ -35,7 +35,7 @@ class Container(Codec):
         self.source = source
         self.wire: Json = {}
         self.changes = True
-        """False once it is known that every value is sent as it is."""
+        """False only if every value is sure to be sent as it is."""
 
 
 class Items(Container):

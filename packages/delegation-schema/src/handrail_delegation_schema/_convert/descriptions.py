@@ -8,9 +8,9 @@ from .providers import Rules
 
 _SHAPE = {"properties", "required", "additionalProperties", "items", "additionalItems"}
 _CHECKS = {name: (keywords | CONDITIONS | {"enum", "const"}) - _SHAPE for name, keywords in BY_TYPE.items()}
-_CHECKS["null"] = frozenset()
 _STRING_RULES = (("enum",), ("pattern",), ("format",), ("minLength", "maxLength"))
 _ADVICE = ("default", "examples", "deprecated")
+_MORE_THAN_DESCRIPTION = frozenset({"title", *_ADVICE})
 
 
 def constrain(kind: str, schema: Json, rules: Rules, path: str, notes: list[str]) -> Json:
@@ -20,34 +20,50 @@ def constrain(kind: str, schema: Json, rules: Rules, path: str, notes: list[str]
     if checks.isdisjoint(schema):
         return wire
     keeps = rules.keeps[kind]
-    moved = []
-    for keyword, value in schema.items():
+    said = ""
+    for keyword in schema:
         if keyword in checks:
-            if keyword in keeps and keeps[keyword](value):
+            value = schema[keyword]
+            if (
+                keyword in keeps
+                and keeps[keyword](value)
+                and not (rules.one_string_rule and _outranked(keyword, wire))
+            ):
                 wire[keyword] = value.copy() if keyword == "enum" else value
             else:
-                moved.append(keyword)
-    if rules.one_string_rule and kind == "string":
-        used = [group for group in _STRING_RULES if not wire.keys().isdisjoint(group)]
-        moved += [keyword for group in used[1:] for keyword in group if wire.pop(keyword, None) is not None]
-    if moved:
-        wire["description"] = f"({'; '.join([_say(keyword, schema[keyword]) for keyword in moved])})"
-        notes.append(f"{path}: {', '.join(moved)} moved into the description; validate() checks the value.")
+                shown = value if type(value) is int or keyword in ("pattern", "format") else _show(value)
+                said = f"{said}; {keyword}: {shown}" if said else f"{keyword}: {shown}"
+                notes.append(f"{path}: {keyword} moved into the description.")
+    if said:
+        wire["description"] = f"({said})"
     return wire
 
 
-def annotation(schema: Json, name: str = "") -> str:
+def _outranked(keyword: str, wire: Json) -> bool:
+    """Whether a string already has a rule of another kind, when the grammar would follow only one."""
+    return wire["type"] == "string" and any(
+        keyword not in group and not wire.keys().isdisjoint(group) for group in _STRING_RULES
+    )
+
+
+def annotate(wire: Json, schema: Json, name: str) -> Json:
+    """``wire`` with what the author of ``schema`` tells the model."""
+    text = schema.get("description")
+    if not _MORE_THAN_DESCRIPTION.isdisjoint(schema):
+        text = annotation(schema, name)
+    return describe(wire, str(text)) if text else wire
+
+
+def annotation(schema: Json, name: str) -> str:
     """What the author tells the model. A title counts if it says more than the property's ``name``."""
-    text = schema.get("description") or ""
+    text = schema.get("description")
     if not text and "title" in schema and _letters(schema["title"]) != _letters(name):
         text = schema["title"]
-    if not isinstance(text, str):
-        text = dump(text)
-    if "default" in schema or "examples" in schema or "deprecated" in schema:
-        advice = [_say(keyword, schema[keyword]) for keyword in _ADVICE if schema.get(keyword) is not None]
-        if advice:
-            return f"{text} ({'; '.join(advice)})".lstrip()
-    return text
+    for keyword in _ADVICE:
+        if keyword in schema and schema[keyword] is not None:
+            advice = f"({keyword}: {_show(schema[keyword])})"
+            text = f"{text} {advice}" if text else advice
+    return str(text or "")
 
 
 def describe(wire: Json, text: str) -> Json:
@@ -59,10 +75,9 @@ def describe(wire: Json, text: str) -> Json:
     return wire
 
 
-def _say(keyword: str, value: Any) -> str:
-    if type(value) is int or keyword in ("pattern", "format"):
-        return f"{keyword}: {value}"
-    return f"{keyword}: {dump(value)}"
+def _show(value: Any) -> str:
+    # Setting up the encoder costs more than all else that is done for a property.
+    return repr(value).lower() if type(value) in (bool, int, float) else dump(value)
 
 
 def _letters(text: Any) -> str:

@@ -1,77 +1,105 @@
 """The sizes past which a provider refuses a strict schema."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from .._json import Json
 
-_QUOTAS = {
-    "OpenAI": {
-        "properties": 5_000,
-        "levels of nesting": 10,
-        "enum values": 1_000,
-        "characters in names and enum values": 120_000,
-        "characters in one enum of over 250 values": 15_000,
-    },
-    "Anthropic": {"optional properties": 24, "unions": 16},
-}
+
+class Usage:
+    """Rough sizes that a conversion notes as it goes, which spare most schemas an exact count."""
+
+    __slots__ = ("enums", "has_unions", "levels", "names", "size")
+
+    def __init__(self) -> None:
+        self.size = 0
+        """Properties and containers. With no unions, each is at most two properties and one union."""
+        self.levels = 0
+        """Containers within containers. With no unions, each is at most two levels."""
+        self.names: list[str] = []
+        self.enums: list[list[str]] = []
+        self.has_unions = False
+
+    def is_small(self, most: int) -> bool:
+        if self.has_unions or self.size > most or self.levels > 4:
+            return False
+        words = self.names + [value for enum in self.enums for value in enum] if self.enums else self.names
+        return len(words) <= 1_000 and len("".join(words)) <= 15_000
 
 
-def exceeded(wire: Json, provider: str) -> str | None:
+def exceeded(wire: Json, provider: str, usage: Usage) -> str | None:
     """Which quota ``wire`` is over, in words, if any."""
-    if provider not in _QUOTAS:
-        return None
-    tally = _Tally(wire.get("$defs", {}))
-    levels, optional, unions = tally.measure(wire)
-    used = {
-        "properties": tally.properties,
-        "levels of nesting": levels,
-        "enum values": tally.enum_values,
-        "characters in names and enum values": tally.characters,
-        "characters in one enum of over 250 values": tally.long_enum,
-        "optional properties": optional,
-        "unions": unions,
-    }
-    for what, most in _QUOTAS[provider].items():
-        if used[what] > most:
-            return f"it needs {used[what]:,} {what}, and {provider} takes {most:,}"
+    quotas: Iterable[tuple[int, int, str]] = ()
+    if provider == "OpenAI" and not usage.is_small(1_000):
+        quotas = _Tally(wire).for_openai()
+    elif provider == "Anthropic" and not usage.is_small(16):
+        quotas = _Tally(wire).for_anthropic()
+    for used, most, what in quotas:
+        if used > most:
+            return f"it needs {used:,} {what}, and {provider} takes {most:,}"
     return None
 
 
 class _Tally:
-    def __init__(self, definitions: Json) -> None:
-        self._definitions = definitions
-        self._measured: dict[str, tuple[int, int, int]] = {}
-        self.properties = self.enum_values = self.long_enum = 0
-        self.characters = sum(map(len, definitions))
+    """Names and enums count once as written. Levels, optionals and unions count with references followed."""
 
-    def measure(self, wire: Json) -> tuple[int, int, int]:
-        """Levels, optional properties and unions, with references followed. Adds to the other counts."""
-        levels = optional = unions = own_level = 0
-        if "properties" in wire:
-            inner = wire["properties"].values()
-            self.properties += len(inner)
-            self.characters += sum(map(len, wire["properties"]))
-            own_level, optional = 1, len(inner) - len(wire["required"])
-        elif "anyOf" in wire:
-            inner, unions = wire["anyOf"], 1
-        elif "items" in wire:
-            inner, own_level = [wire["items"]], 1
-        elif "$ref" in wire:
-            name = wire["$ref"].rpartition("/")[2]
-            if name not in self._measured:
-                self._measured[name] = 0, 0, 0
-                self._measured[name] = self.measure(self._definitions[name])
-            return self._measured[name]
-        else:
-            if "enum" in wire:
-                characters = sum(map(len, map(str, wire["enum"])))
-                self.enum_values += len(wire["enum"])
-                self.characters += characters
-                if len(wire["enum"]) > 250:
-                    self.long_enum = max(self.long_enum, characters)
-            return 0, 0, type(wire["type"]) is list
-        for schema in inner:
-            below, more_optional, more_unions = self.measure(schema)
-            if below > levels:
+    def __init__(self, wire: Json) -> None:
+        self._definitions = wire.get("$defs", {})
+        self._measured: dict[str, tuple[int, int, int]] = {}
+        self._names: list[str] = []
+        self._enums: list[list[Any]] = []
+        self._levels, self._optional, self._unions = self._measure((wire,))
+
+    def for_openai(self) -> Iterable[tuple[int, int, str]]:
+        values = longest = 0
+        characters = len("".join([*self._names, *self._definitions]))
+        for enum in self._enums:
+            size = len("".join(map(str, enum)))
+            values += len(enum)
+            characters += size
+            longest = max(longest, size) if len(enum) > 250 else longest
+        return (
+            (len(self._names), 5_000, "properties"),
+            (self._levels, 10, "levels of nesting"),
+            (values, 1_000, "enum values"),
+            (characters, 120_000, "characters in names and enum values"),
+            (longest, 15_000, "characters in one enum of over 250 values"),
+        )
+
+    def for_anthropic(self) -> Iterable[tuple[int, int, str]]:
+        return (self._optional, 24, "optional properties"), (self._unions, 16, "unions")
+
+    def _measure(self, wires: Iterable[Json]) -> tuple[int, int, int]:
+        """The most levels in any of ``wires``, and their optional properties and unions."""
+        levels = optional = unions = 0
+        for wire in wires:
+            kind = wire.get("type")
+            if kind == "object":
+                properties = wire["properties"]
+                self._names += properties
+                optional += len(properties) - len(wire["required"])
+                inner = self._measure(properties.values())
+            elif kind == "array":
+                inner = self._measure((wire["items"],))
+            elif kind is not None:
+                if "enum" in wire:
+                    self._enums.append(wire["enum"])
+                if type(kind) is list:
+                    unions += 1
+                continue
+            elif "anyOf" in wire:
+                unions += 1
+                inner = self._measure(wire["anyOf"])
+            else:
+                inner = self._follow(wire["$ref"].rpartition("/")[2])
+            if (below := inner[0] + (kind is not None)) > levels:
                 levels = below
-            optional += more_optional
-            unions += more_unions
-        return levels + own_level, optional, unions
+            optional += inner[1]
+            unions += inner[2]
+        return levels, optional, unions
+
+    def _follow(self, name: str) -> tuple[int, int, int]:
+        if name not in self._measured:
+            self._measured[name] = 0, 0, 0
+            self._measured[name] = self._measure((self._definitions[name],))
+        return self._measured[name]

@@ -2,92 +2,110 @@
 
 from typing import Any
 
-from .._alternatives import Alternatives, Parts, merge
+from .._alternatives import Parts, merge
 from .._json import Json
 from .._keywords import BY_TYPE, COMBINERS, CONSTRAINTS, TYPES, allows, declared_types, type_of
 from .._names import unused
-from .codecs import SAME, BoxedNull, Codec, Container, closed_object
-from .containers import Containers
-from .descriptions import annotation, constrain, describe
+from .codecs import SAME, BoxedNull, Codec, Container, Fields, Items
+from .descriptions import annotate, annotation, constrain, describe
 from .providers import Rules
+from .sharing import MAX_LEVELS, Sharing
 from .unions import Branch, Fits, separate, wire_keys
 
 _SCALARS = ("string", "integer", "number", "boolean")
-_NEED_SPLITTING = COMBINERS | {"enum", "const", "nullable"}
+_NULLABLE_SCALARS = [[name, "null"] for name in _SCALARS]
+_BESIDE_ENUM = COMBINERS | {"const", "nullable"}
+_NEED_SPLITTING = _BESIDE_ENUM | {"enum"}
 _ANY_TYPE = [name for name in TYPES if name != "integer"]
+_NULL_SCALAR = BoxedNull("null", SAME)
 
 
-class Converter:
+class Converter(Sharing):
     """One conversion of one document."""
 
     def __init__(self, document: Json, rules: Rules, exact: bool, fits: Fits) -> None:
-        self.rules = rules
-        self.exact = exact
-        self.notes: list[str] = []
-        self.alternatives = Alternatives(document)
-        self.containers = Containers(self)
+        super().__init__(document, rules, exact)
         self._fits = fits
 
     def value(self, schema: Any, path: str, name: str = "", or_absent: bool = False) -> tuple[Json, Codec]:
-        """The wire schema and the codec. With ``or_absent`` the wire also takes null, for a missing key."""
-        if isinstance(schema, bool):
+        if type(schema) is bool:
             schema = {} if schema else {"anyOf": []}
         kind = schema.get("type")
-        if kind in _SCALARS and _NEED_SPLITTING.isdisjoint(schema):
+        codec: Codec = SAME
+        # Nearly every real schema has one type, and needs no splitting.
+        if kind in _SCALARS and len(schema) == 2 and type(text := schema.get("description")) is str:
+            return {"type": [kind, "null"] if or_absent else kind, "description": text}, SAME
+        if not _NEED_SPLITTING.isdisjoint(schema):
+            if kind == "string" and _is_plain_enum(schema):
+                self.usage.enums.append(schema["enum"])
+                wire = constrain(kind, schema, self.rules, path, self.notes)
+                wire = self._join([wire], True) if or_absent else wire
+            else:
+                wire, codec = self._union(schema, path, or_absent)
+        elif kind in _SCALARS:
             wire = constrain(kind, schema, self.rules, path, self.notes)
             if or_absent:
                 wire["type"] = [kind, "null"]
-            return describe(wire, annotation(schema, name)), SAME
+        elif (kind == "array" or (kind == "object" and schema.get("properties"))) and self.level < MAX_LEVELS:
+            container = Items(schema) if kind == "array" else Fields(schema)
+            self.fill(container, path)
+            wire, codec = container.wire, container if container.changes else SAME
+            if or_absent:
+                wire = {"anyOf": [wire, {"type": "null"}]}
+        elif kind in _NULLABLE_SCALARS:
+            wire = constrain(kind[0], schema, self.rules, path, self.notes)
+            wire["type"] = kind.copy()
+            if or_absent and self._tells_null_from_absent(schema):
+                wire, codec = {"anyOf": [wire, _null_box(_NULL_SCALAR.key)]}, _NULL_SCALAR
+        else:
+            wire, codec = self._union(schema, path, or_absent)
+        return annotate(wire, schema, name), codec
 
-        scalars, branches, nullable = self._split(schema, path)
-        if scalars is None:
-            return self.anything(annotation(schema, name)), SAME
-        wires, codec = scalars, SAME
+    def _union(self, schema: Json, path: str, or_absent: bool) -> tuple[Json, Codec]:
+        self.usage.has_unions = True
+        split = self._split(schema, path)
+        if split is None:
+            return self.anything(), SAME
+        wires, branches, nullable = split
+        codec = SAME
         if branches:
-            if self.rules.objects == "closed" or self.rules.spell:
-                has_string = any(wire["type"] == "string" for wire in scalars)
-                containers, codec = separate(branches, has_string, self._fits)
-            else:
-                containers = [wire for wire, _ in branches]
-            wires = containers + scalars
-        if nullable and or_absent and (self.exact or schema.get("default", ...) is not None):
-            codec = BoxedNull(unused("null", {key for _, box in branches for key in wire_keys(box)}), codec)
-            box = closed_object({codec.key: {"type": "null"}})
-            box["description"] = "An explicit null. A bare null leaves the property out."
-            wires.append(box)
+            has_string = any(wire["type"] == "string" for wire in wires)
+            containers, codec = separate(branches, has_string, self._fits)
+            wires = containers + wires
+        if nullable and or_absent and self._tells_null_from_absent(schema):
+            keys = {key for _, container in branches for key in wire_keys(container)}
+            codec = BoxedNull(unused(_NULL_SCALAR.key, keys), codec)
+            wires.append(_null_box(codec.key))
         if not (wires or nullable or or_absent):
             self.notes.append(f"{path}: no value fits this schema.")
-        return describe(self._join(wires, nullable or or_absent), annotation(schema, name)), codec
+        return self._join(wires, nullable or or_absent), codec
 
-    def anything(self, text: str) -> Json:
-        """A wire schema that every value fits, for providers whose objects can be open."""
-        if self.rules.objects == "closed_unless_said":  # To llama.cpp an empty schema is an object.
-            others = [{"type": name} for name in _ANY_TYPE if name != "object"]
-            return describe({"anyOf": [{"type": "object", "additionalProperties": True}, *others]}, text)
-        return describe({}, text)
+    def _tells_null_from_absent(self, schema: Json) -> bool:
+        return self.exact or schema.get("default", ...) is not None
 
-    def _split(self, schema: Json, path: str) -> tuple[list[Json] | None, list[Branch], bool]:
-        """The scalar and container branches, and whether null is one. No scalars at all means any value."""
+    def _split(self, schema: Json, path: str) -> tuple[list[Json], list[Branch], bool] | None:
+        """The scalar and container branches, and whether null is one. None if any value can go as it is."""
         scalars: list[Json] = []
         branches: dict[Container, Json] = {}
         nullable = False
         for parts in self.alternatives.of(schema):
             plain = parts[0] if len(parts) == 1 else merge(parts)
             if self.rules.objects != "closed" and CONSTRAINTS.isdisjoint(plain):
-                return None, [], True
-            text = self._inner_annotation(parts) if len(parts) > 1 else ""
-            kinds = self._kinds(plain)
-            shapeless = self.containers.shapeless(kinds, plain)
-            for kind, typed in kinds.items():
+                return None
+            text = _inner_annotation(parts) if len(parts) > 1 else ""
+            shapeless = []
+            for kind, typed in self._kinds(plain).items():
                 if kind == "null":
                     nullable = True
                 elif kind in _SCALARS:
                     scalars.append(describe(constrain(kind, typed, self.rules, path, self.notes), text))
-                elif kind not in shapeless:
-                    wire, container = self.containers.convert(kind, typed, parts, path)
+                elif self.is_shapeless(kind, typed):
+                    shapeless.append((kind, typed))
+                else:
+                    wire, container = self.shared(kind, typed, parts, path)
                     branches.setdefault(container, describe(wire, text))
             if shapeless:
-                wire, container = self.containers.as_text(shapeless, plain, path)
+                wire, container = self.as_text([*dict(shapeless)], shapeless[0][1], path)
                 branches[container] = describe(wire, text)
         return scalars, [(wire, container) for container, wire in branches.items()], nullable
 
@@ -95,45 +113,55 @@ class Converter:
         """Each type that ``plain`` allows, with ``plain`` as it applies to that type."""
         declared = declared_types(plain)
         if "enum" in plain or "const" in plain:
-            by_type: dict[str, list[Any]] = {}
-            for option in [plain["const"]] if "const" in plain else plain["enum"]:
-                kind = type_of(option)
-                if declared is None or allows(declared, kind):
-                    by_type.setdefault(kind if declared is None or kind in declared else "number", []).append(
-                        option
-                    )
-            if by_type:
-                rest = {keyword: value for keyword, value in plain.items() if keyword != "const"}
-                return {kind: {**rest, "enum": options} for kind, options in by_type.items()}
-            # An enum with no value of the declared type is its author's slip: show both, and let validation refuse.
-            slip = {keyword: plain[keyword] for keyword in ("enum", "const") if keyword in plain}
-            plain = {**{key: value for key, value in plain.items() if key not in slip}, "allOf": [slip]}
-            return dict.fromkeys(declared or (), plain)
+            return _kinds_of_enum(plain, declared)
         if declared is None:
             implied = [name for name in _ANY_TYPE if not BY_TYPE[name].isdisjoint(plain)]
             declared = implied if implied and not self.exact else _ANY_TYPE
         return dict.fromkeys(declared, plain)
 
-    def _inner_annotation(self, parts: Parts) -> str:
-        # An object's title is the name of a class, which tells a model little.
-        texts = (
-            annotation(part, part.get("title", "") if "properties" in part else "") for part in parts[1:]
-        )
-        return " ".join(dict.fromkeys(filter(None, texts)))
-
     def _join(self, wires: list[Json], with_null: bool) -> Json:
         if not wires:
             return {"type": "null"}
-        first = wires[0]
+        first, alone = wires[0], len(wires) == 1
         if not with_null:
-            return first if len(wires) == 1 else {"anyOf": wires}
-        if (
-            len(wires) == 1
-            and first.get("type") in _SCALARS
-            and (self.rules.all_required or "enum" not in first)
-        ):
+            return first if alone else {"anyOf": wires}
+        if alone and first.get("type") in _SCALARS and (self.rules.all_required or "enum" not in first):
             first["type"] = [first["type"], "null"]
             if "enum" in first:
                 first["enum"].append(None)
             return first
         return {"anyOf": [*wires, {"type": "null"}]}
+
+
+def _is_plain_enum(schema: Json) -> bool:
+    return _BESIDE_ENUM.isdisjoint(schema) and {*map(type, schema["enum"])} == {str}
+
+
+def _kinds_of_enum(plain: Json, declared: list[str] | None) -> dict[str, Json]:
+    options = [plain["const"]] if "const" in plain else plain["enum"]
+    by_type: dict[str, list[Any]] = {}
+    for option in options:
+        kind = type_of(option)
+        if declared is None or allows(declared, kind):
+            by_type.setdefault(kind if declared is None or kind in declared else "number", []).append(option)
+    rest = {keyword: value for keyword, value in plain.items() if keyword not in ("enum", "const")}
+    if not by_type:
+        # No value has the declared type, which is the author's slip: the model is shown both.
+        return dict.fromkeys(declared or (), {**rest, "allOf": [{"enum": options}]})
+    return {kind: {**rest, "enum": options} for kind, options in by_type.items()}
+
+
+def _inner_annotation(parts: Parts) -> str:
+    # An object's title is the name of a class, which tells a model little.
+    texts = (annotation(part, part.get("title", "") if "properties" in part else "") for part in parts[1:])
+    return " ".join(dict.fromkeys(filter(None, texts)))
+
+
+def _null_box(key: str) -> Json:
+    return {
+        "type": "object",
+        "properties": {key: {"type": "null"}},
+        "required": [key],
+        "additionalProperties": False,
+        "description": "An explicit null. A bare null leaves the property out.",
+    }

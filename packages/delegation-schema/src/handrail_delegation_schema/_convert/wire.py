@@ -8,10 +8,10 @@ from .._errors import SchemaError
 from .._json import Json, copy
 from .._keywords import COMBINERS, walk
 from .codecs import SAME, Boxed, Codec, closed_object
-from .containers import NotStrict
 from .descriptions import describe
 from .providers import Rules
 from .quotas import exceeded
+from .sharing import NotStrict
 from .unions import Fits
 from .values import Converter
 
@@ -79,7 +79,7 @@ def _convert(document: Json, rules: Rules, exact: bool, fits: Fits) -> WireSchem
     converter = Converter(document, rules, exact, fits)
     schema, codec = converter.value(document, "$", document.get("title", ""))
     notes = converter.notes
-    definitions = {name: container.wire for container, name in converter.containers.defined.items()}
+    definitions = {name: container.wire for container, name in converter.defined.items()}
     if definitions:
         schema = _open_reference(schema, definitions)
     if schema.get("type") != "object":
@@ -87,13 +87,13 @@ def _convert(document: Json, rules: Rules, exact: bool, fits: Fits) -> WireSchem
         notes.append("$: sent under the key 'value', because the root must be a plain object.")
     if definitions:
         schema["$defs"] = definitions
-    if definitions or converter.containers.repeats:
+    if definitions or converter.repeats:
         schema = copy(schema, _WIRE_DEPTH)
     for reference in converter.alternatives.unfollowed:
         notes.append(
             f"$ref {reference!r} is not in this schema and is not fetched, so no value for it validates."
         )
-    if rules.strict and (reason := exceeded(schema, rules.name)):
+    if rules.strict and (reason := exceeded(schema, rules.name, converter.usage)):
         raise NotStrict(reason)
     return WireSchema(schema, rules.strict, notes, codec)
 
