@@ -1,1 +1,123 @@
 """Agents whose tool calls never skip the gate, run twice or go unrecorded."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from handrail_action_kernel import Decision as Decision
+    from handrail_action_kernel import Policy as Policy
+    from handrail_action_kernel import Precondition as Precondition
+    from handrail_action_kernel import Sandbox as Sandbox
+    from handrail_action_kernel import Tool as Tool
+    from handrail_action_kernel import ToolContext as ToolContext
+    from handrail_action_kernel import ToolError as ToolError
+    from handrail_action_kernel import tool as tool
+    from handrail_delegation_schema import Schema as Schema
+    from handrail_skills import SkillRegistry as SkillRegistry
+    from handrail_skills import compose_middleware as compose_middleware
+    from handrail_skills import compose_tools as compose_tools
+    from handrail_skills import load_skill as load_skill
+    from handrail_skills import load_skills as load_skills
+    from handrail_templates import TemplateEngine as TemplateEngine
+
+    from ._agent import Agent as Agent
+    from ._connectors.auth import ApiKey as ApiKey
+    from ._connectors.auth import BearerToken as BearerToken
+    from ._connectors.auth import OAuth as OAuth
+    from ._connectors.connector import Connector as Connector
+    from ._connectors.errors import ConnectorError as ConnectorError
+    from ._connectors.errors import SignInError as SignInError
+    from ._connectors.registry import ConnectorRegistry as ConnectorRegistry
+    from ._connectors.registry import Identity as Identity
+    from ._connectors.registry import default_registry as default_registry
+    from ._errors import ConfigurationError as ConfigurationError
+    from ._errors import HandrailError as HandrailError
+    from ._errors import ProviderError as ProviderError
+    from ._errors import RunError as RunError
+    from ._instructions import compose_instructions as compose_instructions
+    from ._mcp import MCPServer as MCPServer
+    from ._middleware import Middleware as Middleware
+    from ._middleware import RunInfo as RunInfo
+    from ._models.messages import Image as Image
+    from ._models.messages import ModelRequest as ModelRequest
+    from ._models.messages import Reply as Reply
+    from ._models.messages import ToolCall as ToolCall
+    from ._models.messages import ToolResult as ToolResult
+    from ._models.messages import UserMessage as UserMessage
+    from ._run.limits import Limits as Limits
+    from ._run.pending import Pending as Pending
+    from ._run.result import RunResult as RunResult
+    from ._skillful import SkillfulAgent as SkillfulAgent
+    from ._storage.files import StorageError as StorageError
+    from ._storage.media import image_tool as image_tool
+    from ._storage.media import speech_tool as speech_tool
+    from ._storage.user_data import UserData as UserData
+    from ._views.audit import AuditEntry as AuditEntry
+    from ._views.events import RunEvent as RunEvent
+    from ._views.metrics import Metrics as Metrics
+
+# Each name is imported on first use, so that a program pays only for the parts that it names.
+_EXPORTS = {
+    "Agent": "._agent",
+    "ApiKey": "._connectors.auth",
+    "AuditEntry": "._views.audit",
+    "BearerToken": "._connectors.auth",
+    "ConfigurationError": "._errors",
+    "Connector": "._connectors.connector",
+    "ConnectorError": "._connectors.errors",
+    "ConnectorRegistry": "._connectors.registry",
+    "Decision": "handrail_action_kernel",
+    "HandrailError": "._errors",
+    "Identity": "._connectors.registry",
+    "Image": "._models.messages",
+    "Limits": "._run.limits",
+    "MCPServer": "._mcp",
+    "Metrics": "._views.metrics",
+    "Middleware": "._middleware",
+    "ModelRequest": "._models.messages",
+    "OAuth": "._connectors.auth",
+    "Pending": "._run.pending",
+    "Policy": "handrail_action_kernel",
+    "Precondition": "handrail_action_kernel",
+    "ProviderError": "._errors",
+    "Reply": "._models.messages",
+    "RunError": "._errors",
+    "RunEvent": "._views.events",
+    "RunInfo": "._middleware",
+    "RunResult": "._run.result",
+    "Sandbox": "handrail_action_kernel",
+    "Schema": "handrail_delegation_schema",
+    "SignInError": "._connectors.errors",
+    "SkillRegistry": "handrail_skills",
+    "SkillfulAgent": "._skillful",
+    "StorageError": "._storage.files",
+    "TemplateEngine": "handrail_templates",
+    "Tool": "handrail_action_kernel",
+    "ToolCall": "._models.messages",
+    "ToolContext": "handrail_action_kernel",
+    "ToolError": "handrail_action_kernel",
+    "ToolResult": "._models.messages",
+    "UserData": "._storage.user_data",
+    "UserMessage": "._models.messages",
+    "compose_instructions": "._instructions",
+    "compose_middleware": "handrail_skills",
+    "compose_tools": "handrail_skills",
+    "default_registry": "._connectors.registry",
+    "image_tool": "._storage.media",
+    "load_skill": "handrail_skills",
+    "load_skills": "handrail_skills",
+    "speech_tool": "._storage.media",
+    "tool": "handrail_action_kernel",
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_EXPORTS)
+
+    def __getattr__(name):
+        if name not in _EXPORTS:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(_EXPORTS[name], __name__), name)
+        return value
+
+    def __dir__():
+        return __all__

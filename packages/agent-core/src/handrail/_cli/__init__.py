@@ -1,0 +1,83 @@
+"""The ``handrail`` command."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import sys
+from importlib import import_module
+
+from handrail._errors import HandrailError
+from handrail_action_kernel import KernelError, printable, run_command
+
+# Name -> help. Each is a module here, with configure(parser) and run(args); only the chosen one is imported.
+_COMMANDS = {
+    "new": "Write a starting agent folder.",
+    "run": "Give an agent folder one message.",
+    "chat": "Talk to an agent folder.",
+    "runs": "List runs.",
+    "continue": "Take a run on from where it waited or was cut off.",
+    "cancel": "End a run, and withdraw what it waits for.",
+    "audit": "Show who decided what in a run.",
+}
+_KERNEL_COMMANDS = {
+    "pending": "List the actions that wait for a person.",
+    "approve": "Approve a pending action.",
+    "deny": "Deny a pending action.",
+    "settle": "Say whether an action with an unknown outcome happened.",
+}
+
+
+def lines(text: str) -> str:
+    """Return text that is safe for a terminal, with its line breaks and tabs kept."""
+    return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
+
+
+class _Warnings(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"handrail: {lines(record.getMessage())}"
+
+
+def _run(argv: list[str]) -> int:
+    name = argv[0] if argv else ""
+    if name in _KERNEL_COMMANDS:
+        return run_command(argv, prog="handrail")
+    parser = argparse.ArgumentParser(prog="handrail", description="Run agents whose tool calls are gated.")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for each, summary in {**_COMMANDS, **_KERNEL_COMMANDS}.items():
+        command = commands.add_parser(each, help=summary, description=summary)
+        if each == name:
+            chosen = import_module(f"{__name__}.{'continue_run' if name == 'continue' else name}")
+            chosen.configure(command)
+    args = parser.parse_args(argv)
+    return int(chosen.run(args))
+
+
+def main(argv: list[str] | None = None) -> int:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Warnings())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    try:
+        status = _run(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt as error:
+        _report("Interrupted.", error)
+        return 130
+    except Exception as error:
+        from handrail_templates import TemplateError
+
+        if not isinstance(error, HandrailError | KernelError | TemplateError):
+            raise
+        _report(str(error), error)
+        return 1
+    return status
+
+
+def _report(message: str, error: BaseException) -> None:
+    sys.stdout.flush()
+    hints = [note for note in getattr(error, "__notes__", ()) if "handrail " in note]
+    print(lines("\n".join([f"handrail: {message}", *hints])), file=sys.stderr)

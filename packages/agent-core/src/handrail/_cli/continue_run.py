@@ -1,0 +1,39 @@
+"""``handrail continue``."""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+from handrail._background import block_on
+from handrail._cli import console, options
+from handrail._errors import RunError
+from handrail._folder import load_folder
+from handrail._run.events import root_of
+from handrail._run.journal import read_events
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", help="the run's id")
+    parser.add_argument("--agent", metavar="PATH", help="the agent's folder, if it is not where it was")
+    options.add_store(parser)
+    options.add_model(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    store, run_id = options.open_store(args), root_of(args.run)
+    source = block_on(read_events(store, run_id))[0].data["source"] or {}
+    if not (source or args.agent):
+        raise RunError(
+            f"Run {run_id} was started from code. Call continue_run there, or name its folder with --agent."
+        )
+    path = os.path.abspath(args.agent or source["path"])
+    # Relative paths in approved inputs, and the sandbox's root, must mean what they meant then.
+    if source and os.path.isdir(source["cwd"]):
+        os.chdir(source["cwd"])
+    given, earlier = options.model_flags(args), source.get("flags", {})
+    agent = load_folder(path, {"store": store}, given if "connector" in given else {**earlier, **given})
+    try:
+        return console.carry_out(agent, agent._continuation(run_id, lift_pause=True), args)
+    finally:
+        agent.destroy()

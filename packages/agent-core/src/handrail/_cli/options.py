@@ -1,0 +1,65 @@
+"""Flags that several commands take."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import shlex
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from handrail_action_kernel import Store, default_store
+
+if TYPE_CHECKING:
+    from handrail._agent import Agent
+
+_MODEL_FLAGS = ("connector", "model", "base_url", "api_key_env", "tool_calling")
+
+
+def add_store(parser: argparse.ArgumentParser, *, as_json: bool = True) -> None:
+    parser.add_argument(
+        "--store", help="sqlite:///path or postgresql://... (default: HANDRAIL_STORE, else your state folder)"
+    )
+    if as_json:
+        parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("model", "These replace what AGENT.md says.")
+    group.add_argument("--model", help="a model's name, or CONNECTOR:NAME such as openai:gpt-4.1")
+    group.add_argument("--connector", help="openai, anthropic, gemini, ollama, local, ...")
+    group.add_argument("--base-url", help="any OpenAI-compatible endpoint")
+    group.add_argument("--api-key-env", metavar="NAME", help="the environment variable that holds its key")
+    group.add_argument("--tool-calling", choices=["native", "constrained"])
+
+
+def open_store(args: argparse.Namespace) -> Store:
+    return Store(args.store or default_store())
+
+
+def model_flags(args: argparse.Namespace) -> dict[str, str]:
+    from handrail._models.open import PRESET_NAMES
+
+    flags = {name: value for name in _MODEL_FLAGS if (value := getattr(args, name))}
+    connector, _, model = flags.get("model", "").partition(":")
+    if model and connector in PRESET_NAMES and not (args.connector or args.base_url):
+        flags |= {"connector": connector, "model": model}
+    return flags
+
+
+def load_agent(args: argparse.Namespace) -> Agent:
+    from handrail._folder import load_folder
+
+    return load_folder(args.path, {"store": open_store(args)}, model_flags(args))
+
+
+def command_line(args: argparse.Namespace, *words: str) -> str:
+    """Return a command for the user to run next, on the same store."""
+    store = args.store
+    if store and (urlsplit(store).password or "password=" in store):
+        store = "STORE"
+    return shlex.join(["handrail", *words, *(["--store", store] if store else [])])
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))

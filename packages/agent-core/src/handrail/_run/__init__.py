@@ -1,0 +1,1 @@
+"""A run: its events, its state and the one loop."""

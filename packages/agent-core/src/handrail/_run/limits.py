@@ -1,0 +1,77 @@
+"""What a run may spend, and what it has spent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+from handrail._errors import ConfigurationError
+from handrail._models.messages import Usage
+
+_MAY_BE_NONE = {"steps", "tokens", "cost", "time"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Caps on one run together with its sub-agents. ``None`` lifts one of the first four."""
+
+    steps: int | None = 200
+    """Model calls."""
+    tokens: int | None = None
+    """Input and output tokens, checked before each model call."""
+    cost: float | None = None
+    """US dollars, checked before each model call. A model with no known price stops the run."""
+    time: float | None = None
+    """Seconds of work, waits left out. It cuts off a model call or a tool."""
+    depth: int = 5
+    """Levels of sub-agents below the agent."""
+    refusals: int = 3
+    """Refusals of one and the same call."""
+    answer_retries: int = 2
+    """Times that an invalid typed answer goes back to the model."""
+    result_chars: int = 30_000
+    """Characters of one tool result that the model sees. The ledger keeps all of it."""
+    hold: float = 10
+    """Seconds that a paused run holds in place before it returns as ``"paused"``."""
+
+    def __post_init__(self) -> None:
+        for name in (field.name for field in fields(self)):
+            value = getattr(self, name)
+            if value is None and name in _MAY_BE_NONE:
+                continue
+            if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
+                raise ConfigurationError(f"The limit '{name}' is {value!r}. Give a number, 0 or more.")
+
+
+@dataclass
+class Spending:
+    """What a run and its sub-agents have used of their ``Limits``."""
+
+    limits: Limits
+    steps: int = 0
+    tokens: int = 0
+    cost: float = 0
+    unpriced: str | None = None
+
+    def charge(self, vendor: str, model: str, usage: Usage) -> None:
+        """Count one reply. Its step was counted when it was asked for."""
+        self.tokens += usage.input_tokens + usage.output_tokens
+        if self.limits.cost is not None:
+            from handrail._models.prices import cost
+
+            price = cost(vendor, model, usage)
+            if price is None:
+                self.unpriced = f"{vendor}/{model}"
+            else:
+                self.cost += price
+
+    def exhausted(self) -> str | None:
+        """Return why no further model call is allowed, if none is."""
+        if self.unpriced:
+            return f"No price is known for {self.unpriced}, so the cost limit cannot be kept. Limit tokens."
+        for name in ("steps", "tokens", "cost"):
+            limit = getattr(self.limits, name)
+            if limit is not None and getattr(self, name) >= limit:
+                return (
+                    f"The run reached its limit on {name} ({limit}). Raise Limits({name}=...) to allow more."
+                )
+        return None

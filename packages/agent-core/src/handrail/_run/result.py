@@ -1,0 +1,70 @@
+"""What ``run`` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from handrail._errors import RunError
+from handrail._run.answers import AnswerType
+from handrail._run.pending import Pending, describe
+from handrail._run.state import RunState
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult:
+    """Where a run stands when it ends or has to wait."""
+
+    run_id: str
+    status: Literal["completed", "waiting", "paused", "cancelled", "limit_reached"]
+    text: str
+    """The model's last words. They prove nothing about what ran; the audit trail does."""
+    pending: list[Pending]
+    reason: str | None
+    """Why the run has no answer, if it has none."""
+    stop_reason: str | None
+    """How the model's last reply ended: ``"end"``, ``"tool_calls"``, ``"length"`` or ``"refusal"``."""
+    warnings: list[str]
+    _answer: Any = field(repr=False)
+    _answer_type: AnswerType | None = field(repr=False, compare=False)
+
+    @property
+    def output(self) -> Any:
+        """The answer, as the agent's ``returns=`` type or else as text. Raises ``RunError`` if there is none."""
+        if self.reason is not None:
+            raise RunError(f"Run {self.run_id} has no output. {self.reason}")
+        return self._answer_type.build(self._answer) if self._answer_type else self.text
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "run_id": self.run_id,
+            "text": self.text,
+            "output": self._answer,
+            "pending": [item.to_json() for item in self.pending],
+            "reason": self.reason,
+            "stop_reason": self.stop_reason,
+            "warnings": self.warnings,
+        }
+
+
+def result_of(
+    state: RunState, pending: list[Pending], answer_type: AnswerType | None, warnings: list[str]
+) -> RunResult:
+    assert state.status not in ("running", "interrupted")
+    reason = state.end.get("reason")
+    if state.status == "waiting":
+        reason = f"It waits for {describe(pending) or 'nothing any more'}. Then call continue_run."
+    elif state.status == "paused":
+        reason = "It is paused. Call resume, then continue_run."
+    return RunResult(
+        run_id=state.id,
+        status=state.status,  # type: ignore[arg-type]
+        text=state.reply.text if state.reply else "",
+        pending=pending,
+        reason=reason,
+        stop_reason=state.reply.stop if state.reply else None,
+        warnings=warnings,
+        _answer=state.end.get("output"),
+        _answer_type=answer_type,
+    )

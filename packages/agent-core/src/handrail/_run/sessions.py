@@ -1,0 +1,57 @@
+"""A session is a chain of runs, of which the record names the last."""
+
+from __future__ import annotations
+
+from handrail._errors import RunError
+from handrail._run.closing import close_if_idle
+from handrail._run.control import Control
+from handrail._run.events import stream_of
+from handrail._run.journal import read_state
+from handrail._run.pending import describe, pending_of
+from handrail_action_kernel import ActionKernel, ConflictError
+
+SESSIONS = "session"
+
+
+async def join(control: Control, session_id: str, run_id: str, user_id: str | None) -> str | None:
+    """Make a new run the session's last, and return the one before it."""
+    store = control.store
+    busy = RunError(f"Session {session_id!r} is busy with another message. Send this one when that is done.")
+    record = await store.get(SESSIONS, session_id)
+    previous: str | None = None
+    if record is not None:
+        if record.user_id != user_id:
+            raise RunError(f"Session {session_id!r} belongs to another user. Choose another session_id.")
+        previous = record.value["run_id"]
+        assert previous is not None
+        # Asked before the stream is read, as a run takes its lease before its first event.
+        if previous != run_id and await store.is_leased(stream_of(previous)):
+            if not (await read_state(store, previous)).finished:
+                raise busy
+        last = await read_state(store, previous)
+        if not last.seq:  # Its process died before the first event.
+            previous = record.value["previous"]
+        elif not last.finished:
+            pending = await pending_of(ActionKernel(None, store=store), last)
+            # A call that its own caller cut off is told to the model as unknown, and the talk goes on.
+            if last.status == "interrupted":
+                pending = [item for item in pending if item.kind != "unknown"]
+            if pending or last.status in ("waiting", "paused"):
+                what = describe(pending) or ("resume" if last.status == "paused" else "continue_run")
+                raise RunError(
+                    f"Session {session_id!r} waits for {what}. Continue or cancel run {previous} first."
+                )
+            if not await close_if_idle(control, previous, "cancelled", "A newer message took its place."):
+                raise busy
+    try:
+        await store.put(
+            SESSIONS,
+            session_id,
+            {"run_id": run_id, "previous": previous},
+            expected_version=record.version if record else 0,
+            user_id=user_id,
+            durable=False,
+        )
+    except ConflictError:
+        raise busy from None
+    return previous

@@ -1,0 +1,1 @@
+"""Gathering what an agent can call into kernel tools."""

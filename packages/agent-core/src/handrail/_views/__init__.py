@@ -1,0 +1,1 @@
+"""Ways to read a run. Each reads the same events and the ledger."""
