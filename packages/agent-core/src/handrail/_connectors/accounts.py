@@ -134,8 +134,8 @@ class Accounts:
         slot = self._slot(name, account_id)
         if is_shared(connector, slot.account_id):
             raise ConfigurationError(
-                f"Users do not sign in to connector {name!r}. For a token each, leave out its api_key and give "
-                "it auth=ApiKey(), BearerToken() or OAuth() with an authorize_url."
+                f"Users do not sign in to connector {name!r}. For a token each, leave out its api_key and "
+                "give it auth=ApiKey(), BearerToken() or OAuth() with an authorize_url."
             )
         return Credential(connector, slot)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import secrets
 import time
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import anyio
 
+from handrail import _background
 from handrail._connectors.auth import OAuth
 from handrail._connectors.connector import Connector
 from handrail._connectors.errors import ConnectorError
@@ -48,11 +50,10 @@ class Credential:
         return is_shared(self.connector, self.slot.account_id)
 
     async def token(self, rejected: Token | None = None) -> Token | None:
-        """Return the token to send (``None`` for an open service), other than one the service ``rejected``."""
+        """Return the token to send (``None`` for an open service), other than a ``rejected`` one."""
         auth = self.connector.auth
         if self.shared and not isinstance(auth, OAuth):
             return Token(self.connector.api_key) if self.connector.api_key else None
-        lease = "refresh/" + hashlib.sha256(self.slot.key.encode()).hexdigest()
         give_up_at = anyio.current_time() + REFRESH_WAIT_SECONDS
         first = token = await self._stored()
         # A token that another has just fetched is as good as ours would be, however short its life.
@@ -60,13 +61,13 @@ class Credential:
             if not isinstance(auth, OAuth) or not (self.shared or (token and token.refresh)):
                 raise SignInNeeded(token)
             try:
-                async with self.slot.store.lease(lease):
-                    if await self._stored() == token and (renewed := await self._renew(auth, token)):
-                        return renewed
+                # A server may take a refresh token only once, so a cancelled run must not lose the answer.
+                if renewed := await asyncio.shield(_background.spawn(self._renew(auth, token))):
+                    return renewed
             except LeaseHeldError:
                 if anyio.current_time() > give_up_at:
                     raise ConnectorError(
-                        f"Another process is still refreshing the token for {self.connector.name!r}. Try again."
+                        f"The token for {self.connector.name!r} is still being refreshed. Try again."
                     ) from None
                 await anyio.sleep(0.05)
             token = await self._stored()
@@ -102,15 +103,16 @@ class Credential:
     async def _renew(self, auth: OAuth, token: Token | None) -> Token | None:
         from handrail._connectors import oauth
 
-        # Servers that rotate refresh tokens take each once: one that is spent but not saved signs the user out.
-        with anyio.CancelScope(shield=True):
+        async with self.slot.store.lease("refresh/" + hashlib.sha256(self.slot.key.encode()).hexdigest()):
+            if await self._stored() != token:
+                return None
             if token is None or self.shared:
                 fresh = await oauth.client_token(self.connector.name, auth)
                 await self.slot.update(lambda _: Entry(fresh))
                 return fresh
             renewed = await oauth.refresh(self.connector.name, auth, token)
             await self.slot.swap(token, renewed)
-        return renewed
+            return renewed
 
 
 def _is_stale(token: Token) -> bool:

@@ -55,8 +55,7 @@ class Response:
         return self._scrubber.text(self.content.decode(self._encoding, "replace"))
 
     def json(self) -> Any:
-        # Written out again, since JSON can escape any letter of a credential.
-        return json.loads(self._scrubber.text(json.dumps(json.loads(self.content))))
+        return json.loads(self.text.removeprefix("\ufeff"))
 
 
 @dataclass
@@ -82,8 +81,9 @@ class Exchange:
             url = url.copy_merge_params(query) if query else url
         except httpx2.InvalidURL as error:
             raise ConnectorError(f"The path and query make no URL: {error}") from None
-        # GitHub counts each kind of search apart from everything else.
-        limit = self.credential.slot.key + (url.path if "/search/" in url.path else "")
+        # GitHub has one limit for all but searches and GraphQL. Another service may have one for each path.
+        pooled = self.connector.vendor == "github" and not path.startswith(("/search/", "/graphql"))
+        limit = self.credential.slot.key + ("" if pooled else url.path)
         token = await self.credential.token()
         redirects, retries, renewed = 0, 0, False
         while True:

@@ -32,14 +32,13 @@ class Caller:
         return await self.view.request(name, method, path, account_id=account_id, **options)
 
     def refusal(self, reply: Response) -> ConnectorError:
-        return ConnectorError(
-            f"{self.identity.connector!r} answered with status {reply.status}: {reply.text[:2000] or '(no body)'}"
-        )
+        said = reply.text[:2000] or "(no body)"
+        return ConnectorError(f"{self.identity.connector!r} answered with status {reply.status}: {said}")
 
 
 @dataclass(frozen=True)
 class Operation:
-    """``changes`` are its effects beyond the call itself. With any, ``run`` writes once, as its last request."""
+    """``changes`` are its effects beyond the call itself. With any, ``run`` sends just one request."""
 
     name: str
     description: str

@@ -12,7 +12,7 @@ from handrail._errors import ConfigurationError
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 # Servers differ in what they read as "..": some split at "\", and some drop ";x" or spaces after it.
 _DOT_SEGMENT = re.compile(r"[/\\]\.\.?\s*(?:[/\\;\x00]|$)")
-_ENCODED_LETTER = re.compile(r"%(?:3[0-9]|[46][1-9a-f]|[57][0-9a])", re.IGNORECASE)
+_ENCODED_LETTER = re.compile(r"%(?:2[de]|5f|3[0-9]|[46][1-9a-f]|[57][0-9a])", re.IGNORECASE)
 _MAX_DECODINGS = 4
 
 

@@ -32,7 +32,7 @@ def pause(status: int, headers: Mapping[str, str], body: bytes) -> float | None:
             # GitHub gives a time since 1970; other services give the seconds left under the same name.
             reset = int(headers.get("x-ratelimit-reset", ""))
             seconds = reset - time.time() if reset > 10**9 else reset
-    except ValueError:
+    except (ValueError, OverflowError):
         pass
     if seconds is None and refused and b"secondary rate limit" in body[:1000]:
         seconds = 60  # What GitHub asks for when it names no time.

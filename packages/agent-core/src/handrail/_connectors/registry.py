@@ -107,8 +107,23 @@ class ConnectorRegistry:
     ) -> ConnectorView:
         """Return what tools see. ``identities`` has an entry for each agent, root first, and each narrows."""
         layers = tuple(tuple(layer) for layer in identities if layer is not None)
-        named = {identity.connector for layer in layers for identity in layer}
+        named = {identity.connector for identity in next(iter(identities), None) or ()}
         return ConnectorView(self, store, user_id, layers, frozenset(model_connectors) - named)
+
+    def _narrow(
+        self, above: ConnectorView, identities: Sequence[Identity] | None, model_connector: str
+    ) -> ConnectorView:
+        """Return the view of a sub-agent with this registry: its parent's, less what it alone would miss."""
+        own = self.view(
+            store=above._store,
+            user_id=above._user_id,
+            identities=[identities],
+            model_connectors=[model_connector],
+        )
+        hidden = above._hidden | own._hidden
+        if self not in (default_registry, above._registry):
+            hidden |= {name for name in above.list() if name not in own}
+        return replace(above, _layers=(*above._layers, *own._layers), _hidden=hidden)
 
     def _cipher(self) -> Cipher:
         return self._keys or Cipher([k for k in os.environ.get(KEYS_VARIABLE, "").split(",") if k.strip()])

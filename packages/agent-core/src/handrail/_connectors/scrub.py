@@ -12,6 +12,7 @@ from contextvars import ContextVar
 REDACTED = "[redacted]"
 # A shorter one, such as a local server's placeholder key, would match ordinary words.
 MIN_SECRET_LENGTH = 6
+_ESCAPED_LETTER = re.compile(r"\\u00(3[0-9]|[46][1-9a-fA-F]|[57][0-9aA])")
 
 
 def _escaped(text: str) -> str:
@@ -21,7 +22,7 @@ def _escaped(text: str) -> str:
         if c.isalnum() or not c.isascii():
             return c
         n = ord(c)
-        return rf"(?:\\*{re.escape(c)}|(?i:%(?:25)?{n:02x}|\\+u{n:04x}|&#x0*{n:x};|&#0*{n};))"
+        return rf"(?:\\{{0,7}}{re.escape(c)}|(?i:%(?:25)?{n:02x}|\\{{1,7}}u{n:04x}|&#x0*{n:x};|&#0*{n};))"
 
     return "".join(map(character, text))
 
@@ -39,16 +40,25 @@ def _spellings(secret: str) -> Iterator[str]:
 
 class Scrubber:
     def __init__(self) -> None:
-        self._patterns: dict[str, str] = {}
+        self._spellings: dict[str, str] = {}
+        """Each with its longest run of letters and digits, which rules most texts out quickly."""
 
     def add(self, *secrets: str | None) -> None:
         for secret in secrets:
             if secret and len(secret) >= MIN_SECRET_LENGTH:
-                self._patterns.update({spelling: _escaped(spelling) for spelling in _spellings(secret)})
+                for spelling in _spellings(secret):
+                    self._spellings[spelling] = max(re.split(r"[^A-Za-z0-9]", spelling), key=len)
 
     def text(self, text: str) -> str:
-        for pattern in self._patterns.values():
-            text = re.sub(pattern, REDACTED, text)
+        text = self._replace(text)
+        # JSON may escape letters too. Text that hides no credential that way is left as it came.
+        plain = _ESCAPED_LETTER.sub(lambda match: chr(int(match[1], 16)), text)
+        return scrubbed if plain != text and (scrubbed := self._replace(plain)) != plain else text
+
+    def _replace(self, text: str) -> str:
+        for spelling, letters in self._spellings.items():
+            if letters in text:
+                text = re.sub(_escaped(spelling), REDACTED, text)
         return text
 
     def data(self, data: bytes) -> bytes:

@@ -122,7 +122,7 @@ class ConnectorView:
         if writes and tool is not None and not tool.effects and not tool.undeclared:
             raise ConnectorError(
                 f"Tool {tool.name!r} declares no effects, so it cannot send {method}. "
-                'Declare effects=["external_call"], and "world_state_change" if the request changes something.'
+                'Declare effects=["external_call"], and "world_state_change" if it changes something.'
             )
         body = {"json": json, "data": form, "content": content}
         if sum(part is not None for part in body.values()) > 1:
@@ -198,6 +198,6 @@ class ConnectorView:
             slot.connector,
         )
         raise ConnectorError(
-            f"{reason}{f' at {url}' if url else ''} . This request was not carried out, but what the tool did "
-            "before it stands, so check that before you call it again."
+            f"{reason}. This request was not carried out, but what the tool did before it stands, so check "
+            "that before you call it again." + (f" The sign-in page is {url}" if url else "")
         )

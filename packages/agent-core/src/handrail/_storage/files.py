@@ -58,7 +58,7 @@ class Storage:
         content = data.encode() if isinstance(data, str) else bytes(data)
         if len(content) > MAX_FILE_BYTES:
             raise StorageError(
-                f"{name!r} has {len(content)} bytes, and a file may have {MAX_FILE_BYTES >> 20} MiB. Split it."
+                f"{name!r} has {len(content)} bytes, and the limit is {MAX_FILE_BYTES >> 20} MiB. Split it."
             )
         # The chunks go in under new keys and the entry last, so a reader never gets part of a file.
         offsets = range(0, len(content), CHUNK_BYTES)

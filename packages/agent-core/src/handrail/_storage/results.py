@@ -8,8 +8,6 @@ import mimetypes
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel
-
 from handrail._storage.files import BINARY, Storage, StorageError
 
 _BYTES = (bytes, bytearray, memoryview)
@@ -45,7 +43,7 @@ async def encode_result(storage: Storage, value: Any) -> Any:
 def _parts(value: Any) -> Any:
     if isinstance(value, Mapping | list | tuple | set | frozenset):
         return value
-    if isinstance(value, BaseModel):
+    if hasattr(type(value), "__pydantic_fields_set__"):
         dumped = value.model_dump(by_alias=True)
         return dumped if isinstance(dumped, Mapping | list) else [dumped]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
