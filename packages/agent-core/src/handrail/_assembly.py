@@ -153,7 +153,7 @@ def assemble(
 
 
 def protecting(sandbox: Sandbox, paths: Iterable[Path]) -> Sandbox:
-    return dataclasses.replace(sandbox, protected=[*sandbox.protected, *paths])
+    return dataclasses.replace(sandbox, protected=(*sandbox.protected, *paths))
 
 
 def _model(options: Options, connectors: ConnectorRegistry) -> tuple[Model, str]:

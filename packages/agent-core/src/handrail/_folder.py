@@ -97,7 +97,8 @@ def _load(
         tools += [_server(entry, folder) for entry in front.mcp_servers.values()]
         tools += [child.as_tool(inputs=its.inputs) for child, its in below]
         sandbox = protecting(given.get("sandbox") or Sandbox(), (path.absolute() for path in own))
-        agent = Agent(**{**options, "tools": tools, **given, "sandbox": sandbox})
+        options = {**options, "tools": tools, **given, "sandbox": sandbox}
+        agent = Agent(**options)
     except (ConfigurationError, SchemaError, TemplateError) as error:
         raise ConfigurationError(str(error) if flags else f"{file}: {error}") from None
     for child, _ in below:

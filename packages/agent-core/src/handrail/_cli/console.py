@@ -139,9 +139,8 @@ def _print_stop(result: RunResult, args: argparse.Namespace) -> None:
         elif item.url:
             print(f"  Sign in at {printable(item.url)}")
     if result.status in ("waiting", "paused"):
-        print(
-            f"\nRun {result.run_id} is {result.status}. To go on:\n  {command_line(args, 'continue', result.run_id)}"
-        )
+        print(f"\nRun {result.run_id} is {result.status}. To go on:")
+        print(f"  {command_line(args, 'continue', result.run_id)}")
     else:
         print(f"\nRun {result.run_id}: {result.status}. {lines(result.reason or '')}".rstrip())
 

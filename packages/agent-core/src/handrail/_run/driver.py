@@ -40,9 +40,9 @@ async def drive(blueprint: Blueprint, control: Control, order: Order) -> RunResu
                     order.on_recorded()
                 await anyio.sleep(POLL_SECONDS)
         # A cancel that came as the run stopped found the lease taken, and left the closing to us.
-        if order.parent is None and not state.finished and await control.wish(run_id) == "cancel":
-            if await closing.close_if_idle(control, run_id, "cancelled", closing.CANCELLED):
-                state = await read_state(store, run_id)
+        late = order.parent is None and not state.finished and await control.wish(run_id) == "cancel"
+        if late and await closing.close_if_idle(control, run_id, "cancelled", closing.CANCELLED):
+            state = await read_state(store, run_id)
         traces.note_status(span, state.status)
     control.notify(run_id)
     pending = await pending_of(ActionKernel(None, store=store), state) if state.status == "waiting" else []
@@ -161,8 +161,7 @@ async def _pick_up(scope: Scope) -> bool:
         scope.warnings.append(message)
     elif state.status == "waiting":
         pending = await pending_of(scope.kernel, state)
-        undecided = [item.id for item in pending if item.kind in ("approval", "unknown")]
-        if undecided == state.waits_for:
+        if [item.id for item in pending if item.kind == "approval"] == state.waits_for:
             return False
     await scope.journal.index("running")
     await scope.journal.write(("run_continued", {}))

@@ -23,7 +23,7 @@ _NEXT = {
 
 @dataclass(frozen=True, kw_only=True)
 class Pending:
-    """One thing that a run waits for. ``id`` is the action's, as ``approve``, ``deny`` and ``settle`` take it."""
+    """One thing that a run waits for. ``id`` is the action's, for ``approve``, ``deny`` or ``settle``."""
 
     id: str
     kind: Kind
@@ -75,7 +75,7 @@ async def _behind(ledger: ActionKernel, run_id: str, action_id: str) -> list[Pen
     kind: Kind
     if action.phase == "pending_approval":
         kind = "approval"
-    elif action.phase == "unknown" and not action.declaration.idempotent:
+    elif action.phase == "unknown":
         kind = "unknown"
     elif action.phase != "approved" or details is None:
         return []

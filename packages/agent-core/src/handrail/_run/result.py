@@ -30,7 +30,7 @@ class RunResult:
 
     @property
     def output(self) -> Any:
-        """The answer, as the agent's ``returns=`` type or else as text. Raises ``RunError`` if there is none."""
+        """The answer, as the agent's ``returns=`` type or as text. With none, it raises ``RunError``."""
         if self.reason is not None:
             raise RunError(f"Run {self.run_id} has no output. {self.reason}")
         return self._answer_type.build(self._answer) if self._answer_type else self.text
@@ -59,7 +59,7 @@ def result_of(
         reason = "It is paused. Call resume, then continue_run."
     return RunResult(
         run_id=state.id,
-        status=state.status,  # type: ignore[arg-type]
+        status=state.status,
         text=state.reply.text if state.reply else "",
         pending=pending,
         reason=reason,

@@ -136,8 +136,8 @@ class Scope:
         if self.parent:
             sandbox = dataclasses.replace(
                 sandbox,
-                protected=[path for each in chain for path in each.sandbox.protected],
-                hidden=[path for each in chain for path in each.sandbox.hidden],
+                protected=tuple(path for each in chain for path in each.sandbox.protected),
+                hidden=tuple(path for each in chain for path in each.sandbox.hidden),
             )
 
         def nearest(name: str) -> Any:

@@ -25,10 +25,10 @@ async def join(control: Control, session_id: str, run_id: str, user_id: str | No
         previous = record.value["run_id"]
         assert previous is not None
         # Asked before the stream is read, as a run takes its lease before its first event.
-        if previous != run_id and await store.is_leased(stream_of(previous)):
-            if not (await read_state(store, previous)).finished:
-                raise busy
+        driven = previous != run_id and await store.is_leased(stream_of(previous))
         last = await read_state(store, previous)
+        if driven and not last.finished:
+            raise busy
         if not last.seq:  # Its process died before the first event.
             previous = record.value["previous"]
         elif not last.finished:
@@ -37,7 +37,8 @@ async def join(control: Control, session_id: str, run_id: str, user_id: str | No
             if last.status == "interrupted":
                 pending = [item for item in pending if item.kind != "unknown"]
             if pending or last.status in ("waiting", "paused"):
-                what = describe(pending) or ("resume" if last.status == "paused" else "continue_run")
+                what = {"paused": "resume", "running": "recovery from a crash"}.get(last.status)
+                what = what or describe(pending) or "continue_run"
                 raise RunError(
                     f"Session {session_id!r} waits for {what}. Continue or cancel run {previous} first."
                 )

@@ -23,8 +23,9 @@ def as_kernel_tool(thing: Any) -> Tool:
     if callable(thing) and not isinstance(thing, type):
         return Tool.from_function(thing)
     raise ConfigurationError(
-        f"{getattr(thing, 'name', thing)!r} cannot be called as a tool. Pass a function, a @tool, an MCPServer, "
-        "or a tool of LangChain, the OpenAI Agents SDK or pydantic-ai that needs no context from its framework."
+        f"{getattr(thing, 'name', thing)!r} cannot be called as a tool. Pass a function, a @tool, "
+        "an MCPServer, or a tool of LangChain, the OpenAI Agents SDK or pydantic-ai that needs no "
+        "context from its framework."
     )
 
 
