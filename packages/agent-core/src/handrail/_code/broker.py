@@ -1,0 +1,164 @@
+"""The host's side of the code's requests. Each one is a gated action, keyed by its position.
+
+Code that has to wait, or whose host dies, runs again from the top. The ledger then answers each position with
+the outcome that it has, and refuses a different request there. So nothing is sent twice, and an approval
+covers only the request that it was given for.
+"""
+
+from __future__ import annotations
+
+import base64
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from handrail._connectors.errors import ConnectorError
+from handrail._connectors.tools import api_tool
+from handrail._connectors.view import READ_METHODS
+from handrail._run.pending import current_action
+from handrail._run.scope import CallScope
+from handrail_action_kernel import (
+    Action,
+    KeyConflictError,
+    ToolContext,
+    ToolError,
+    ToolSuspended,
+    action_id,
+)
+
+MAX_REQUESTS = 1_000
+_SPACE = "code_request"
+_CHANGED = (
+    "The code ran again after a wait and did not repeat request {} as it first made it, so it was stopped. "
+    "Write new code for what is left, with the values in its requests fixed."
+)
+
+
+class Stopped(Exception):
+    """The code may not go on."""
+
+
+class _Request(BaseModel):
+    kind: Literal["request"]
+    connector: str
+    account: str | None
+    method: str
+    inputs: dict[str, Any]
+    readings: dict[str, list[Any]]
+    """What the clock and chance gave the code since its last request."""
+
+
+class _Listing(BaseModel):
+    kind: Literal["connectors"]
+
+
+class Ending(BaseModel):
+    kind: Literal["end"]
+    result: Any = None
+    error: str | None = None
+
+
+_MESSAGE: TypeAdapter[_Request | _Listing | Ending] = TypeAdapter(
+    Annotated[_Request | _Listing | Ending, Field(discriminator="kind")]
+)
+
+
+class Broker:
+    def __init__(self, ctx: ToolContext, scope: CallScope, readings: list[Any]) -> None:
+        self._ctx, self._scope = ctx, scope
+        self.readings = readings
+        """One entry for each request that any run of this code has made."""
+        self.ending: Ending | None = None
+        self._made: list[Action] = []
+
+    @classmethod
+    async def open(cls, ctx: ToolContext) -> Broker:
+        scope = getattr(ctx, "_scope", None)
+        if scope is None:
+            raise ToolError("execute_python runs as an agent's tool: Agent.create(tools=[execute_python]).")
+        records = await scope.run.control.store.records(_SPACE, prefix=f"{ctx.action_id}/")
+        return cls(ctx, scope, [record.value for record in sorted(records, key=lambda record: record.key)])
+
+    async def answer(self, sent: Any) -> dict[str, Any]:
+        """Answer one message. The code could have written any of it."""
+        try:
+            message = _MESSAGE.validate_python(sent)
+        except ValidationError as error:
+            first = error.errors()[0]
+            return {"error": f"{'.'.join(map(str, first['loc'][1:]))}: {first['msg']}"}
+        if isinstance(message, Ending):
+            self.ending = message
+            return {}
+        if isinstance(message, _Request):
+            return await self._request(message)
+        view = self._ctx.connector_registry
+        visible = [(identity, view.get(identity.connector)) for identity in await view.identities()]
+        return {
+            "connectors": [
+                {
+                    "name": it.name,
+                    "account": who.account_id,
+                    "base_url": it.base_url,
+                    "description": it.description,
+                }
+                for who, it in visible
+            ]
+        }
+
+    async def _request(self, request: _Request) -> dict[str, Any]:
+        position, method = len(self._made) + 1, request.method.upper()
+        if position > MAX_REQUESTS:
+            raise Stopped(f"The code made over {MAX_REQUESTS} requests. Split the work over several calls.")
+        try:
+            tool = await api_tool(self._ctx.connector_registry, request.connector, request.account, method)
+        except ConnectorError as error:
+            return {"error": str(error)}
+        if position > len(self.readings):
+            key, user_id = f"{self._ctx.action_id}/{position:06}", self._ctx.user_id
+            store = self._scope.run.control.store
+            await store.put(
+                _SPACE, key, request.readings, expected_version=None, user_id=user_id, durable=False
+            )
+            self.readings.append(request.readings)
+        try:
+            action = await self._scope.call(tool, {**request.inputs, "method": method}, str(position))
+        except KeyConflictError:
+            raise Stopped(_CHANGED.format(position)) from None
+        self._made.append(action)
+        if action.phase in ("failed", "rejected", "expired"):
+            return {"made": True, "error": f"{action.phase}: {action.reason}"}
+        if action.phase != "completed":
+            details = {"kind": "actions", "ids": [action.id]}
+            raise ToolSuspended(f"Request {position} of the code waits: {action.reason}", details=details)
+        if action.observation is None:  # A person confirmed that it happened, and the reply is lost.
+            return {"made": True}
+        reply = {"made": True, **action.observation.payload}
+        if stored := reply.get("stored"):
+            try:
+                reply["content"] = base64.b64encode(await self._ctx.storage.get(stored["name"])).decode()
+            except ToolError as error:
+                reply["error"] = f"The request was sent, but its reply is gone. {error}"
+        return reply
+
+    async def close(self) -> str | None:
+        """Withdraw what an earlier run of the code asked for and this one did not. If any, say so."""
+        run, first = self._scope.run, len(self._made) + 1
+        for position in range(first, len(self.readings) + 1):
+            action = await current_action(
+                run.kernel, action_id(f"{self._scope.key}/{position}", self._ctx.user_id)
+            )
+            if action:
+                reason = "The code that asked for this did not ask again."
+                self._made.append(await run.kernel.cancel(action.id, by="handrail", reason=reason))
+        return _CHANGED.format(first) if len(self._made) >= first else None
+
+    def account(self) -> str:
+        """What became of the requests that change something, so that the model repeats none."""
+        lines = [
+            f"{position}. {action.tool} {action.inputs.get('method')} {action.inputs.get('path')}: {action.phase}"
+            for position, action in enumerate(self._made, 1)
+            if action.inputs.get("method") not in READ_METHODS
+        ]
+        return (
+            "\n".join(["Its writing requests (do not repeat those that completed):", *lines]) if lines else ""
+        )
