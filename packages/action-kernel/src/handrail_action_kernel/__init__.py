@@ -38,7 +38,13 @@ if TYPE_CHECKING:
     from ._registry import lookup_tool as lookup_tool
     from ._registry import register_schema as register_schema
     from ._registry import register_tool as register_tool
+    from ._sandbox import CommandResult as CommandResult
     from ._sandbox import Sandbox as Sandbox
+    from ._sandbox import SandboxLimitError as SandboxLimitError
+    from ._sandbox.files import list_files as list_files
+    from ._sandbox.files import read_file as read_file
+    from ._sandbox.files import write_file as write_file
+    from ._sandbox.shell import command_tool as command_tool
     from ._store.location import default_store as default_store
     from ._store.rows import Event as Event
     from ._store.rows import Lease as Lease
@@ -55,6 +61,7 @@ _EXPORTS = {
     "ActionNotFoundError": "_errors",
     "ActionNotRunError": "_errors",
     "ApprovalError": "_errors",
+    "CommandResult": "_sandbox",
     "ConflictError": "_errors",
     "Decision": "_decision",
     "DeclarationError": "_errors",
@@ -75,6 +82,7 @@ _EXPORTS = {
     "Record": "_store.rows",
     "Sandbox": "_sandbox",
     "SandboxError": "_errors",
+    "SandboxLimitError": "_sandbox",
     "Store": "_store.store",
     "StoreError": "_errors",
     "Tool": "_tool",
@@ -83,14 +91,18 @@ _EXPORTS = {
     "ToolRegistry": "_registry",
     "ToolSuspended": "_errors",
     "action_id": "_action",
+    "command_tool": "_sandbox.shell",
     "default_store": "_store.location",
+    "list_files": "_sandbox.files",
     "lookup_tool": "_registry",
     "printable": "_printable",
+    "read_file": "_sandbox.files",
     "register_schema": "_registry",
     "register_tool": "_registry",
     "run_command": "_cli",
     "strictest": "_gate",
     "tool": "_tool",
+    "write_file": "_sandbox.files",
 }
 
 if not TYPE_CHECKING:

@@ -36,6 +36,11 @@ class Decision:
         if self.approvers is not None:
             names = (self.approvers,) if isinstance(self.approvers, str) else tuple(self.approvers)
             object.__setattr__(self, "approvers", names)
+        for name in (self.rule, self.approver_id, self.observed, *(self.approvers or ())):
+            if name is not None and not isinstance(name, str):
+                raise TypeError(
+                    f"A decision names rules and approvers as text, not as {type(name).__name__}."
+                )
 
     @classmethod
     def allow(

@@ -13,7 +13,7 @@ class KernelError(Exception):
     """The base of the kernel's errors. The message names the cause and the fix."""
 
 
-class DeclarationError(KernelError, ValueError):
+class DeclarationError(KernelError, ValueError, TypeError):
     """A tool, a schema or a contract is declared wrongly."""
 
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "settle": ("_cli.settle", "Say whether an action with an unknown outcome happened."),
     "audit": ("_cli.audit", "List, export or verify the ledger's events."),
     "copy": ("_cli.copy", "Copy a whole store into an empty one."),
+    "doctor": ("_cli.doctor", "Try the sandbox, and say what this machine can enforce."),
 }
 
 

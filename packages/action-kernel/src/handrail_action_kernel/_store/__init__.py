@@ -1,0 +1,1 @@
+"""One SQL store in two dialects: append-only streams, versioned records and leases."""

@@ -1,0 +1,38 @@
+"""Where a store is."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from .._errors import StoreError
+
+
+def default_store() -> str:
+    """The commands' store: ``HANDRAIL_STORE``, else a file in the user's state folder."""
+    if named := os.environ.get("HANDRAIL_STORE", "").strip():
+        return named
+    state = os.environ.get("XDG_STATE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".local/state"
+    return f"sqlite:///{Path(state, 'handrail', 'store.db')}"
+
+
+def locate(url: str | os.PathLike[str] | None) -> Path | str | None:
+    """A SQLite file's absolute path, a Postgres URL, or ``None`` for memory."""
+    if url is None:
+        return None
+    text = os.fspath(url).strip()
+    if text in (":memory:", "sqlite://", "sqlite:///:memory:"):
+        return None
+    scheme, is_url, rest = text.partition("://")
+    if is_url and scheme.lower().partition("+")[0] in ("postgresql", "postgres"):
+        return f"postgresql://{rest}"
+    if is_url and scheme.lower() == "sqlite" and rest.startswith("/"):
+        text = rest[1:]
+    elif is_url or text.startswith("sqlite:"):
+        raise StoreError(
+            f"This {text.partition(':')[0]!r} URL is not a store. Write sqlite:///relative/path.db, "
+            "sqlite:////absolute/path.db or postgresql://user@host/database."
+        )
+    if not text:
+        raise StoreError("The store's path is empty. Name a file, such as sqlite:///ledger.db.")
+    return Path(text).expanduser().absolute()
