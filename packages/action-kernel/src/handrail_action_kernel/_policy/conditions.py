@@ -86,7 +86,7 @@ class Compiler:
 
 def _tidy(error: str) -> str:
     message = re.sub(r"^\w+: |ERROR: <input>:-?\d+:-?\d+: | \(in container ''\)| \[[A-Z_]+\]$", "", error)
-    if "undeclared reference" in message or "does not support field selection" in message:
+    if "undeclared reference" in message or "a select operation" in message:
         names = [f"tool.{key}" for key in facts.TOOL] + [f"contract.{key}" for key in facts.CONTRACT]
         message += f"\nA condition can read inputs.NAME, user_id, agents, tool, {', '.join(names)}."
     return message

@@ -1,0 +1,162 @@
+"""The functions that conditions get for paths and shell commands."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from handrail_action_kernel import ActionKernel, Policy, Tool
+from support.decide import decide, holds
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    for folder in ("work/deep/er", "workshop", "home"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "work/out").symlink_to(tmp_path / "workshop")
+    (tmp_path / "work/dangling").symlink_to(tmp_path / "missing")
+    (tmp_path / "work/short").symlink_to(tmp_path / "work/deep/er")
+    (tmp_path / "way-in").symlink_to(tmp_path / "work")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    return tmp_path
+
+
+@pytest.mark.parametrize("path", ["work", "work/new/file", "./work//a", "work/deep/../a", "way-in/a"])
+def test_a_path_below_the_folder_is_inside(project, path):
+    assert holds("inside(inputs.path, 'work/')", path=path) is True
+    assert holds("inside(inputs.path, ['other', 'work'])", path=str(project / path)) is True
+
+
+@pytest.mark.parametrize("path", ["work/../x", "workshop/a", "work/out/a", "work/dangling", "/work/a", ""])
+def test_dots_links_and_a_shared_prefix_lead_outside(project, path):
+    assert holds("inside(inputs.path, 'work')", path=path) is False
+
+
+def test_a_path_that_tools_read_in_two_ways_is_denied(project):
+    assert "two ways" in holds("inside(inputs.path, 'work')", path="work/short/../../x")
+
+
+def test_a_tilde_is_the_home_folder(project):
+    assert holds("inside(inputs.path, 'work')", root="work", path="~/a") is False
+    assert holds("inside(inputs.path, '~/notes')", path="home/notes/a") is True
+
+
+def test_relative_paths_start_at_the_root(project):
+    assert holds("inside(inputs.path, '.')", root="work", path=str(project / "workshop")) is False
+    assert holds("real_path(inputs.path).endsWith('/workshop/a')", root="work", path="out/a") is True
+
+
+LISTED = "only_runs(inputs.command, ['ls', 'git status'])"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ls",
+        "  ls -la 'a b' \"c;d\" *.py\n",
+        "'l's",
+        "ls '$(touch x)' \"\\$HOME\" a\\;b",
+        "git status --short && ls | ls; ls",
+        "ls 2>&1",
+        "ls 2>/dev/null || ls",
+        ["git", "status", "; touch x"],
+    ],
+)
+def test_a_line_of_listed_commands_passes(command):
+    assert holds(LISTED, command=command) is True
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"ls{joint}touch x" for joint in (" && ", ";", " || ", "|", " & ", "\n", " |& ", " #\n")),
+        *(f"ls {redirect}x" for redirect in (">", ">> ", "2>", "&>", "<", ">/dev/null", "2>&1", ">|", "<<")),
+        "ls $(touch x)",
+        'ls "$(touch x)"',
+        "ls `touch x`",
+        'ls "`touch x`"',
+        "ls <(touch x)",
+        "ls $HOME",
+        "ls {a,b}",
+        "ls $'\\''; touch x; #'",
+        "ls #'\ntouch x\n#'",
+        'ls "$\\\n(touch x)"',
+        "ls 'open",
+        "ls &",
+        "ls\rx",
+        "PATH=. ls",
+        "(ls)",
+        "lsof",
+        "./ls",
+        "git",
+        "git -c a=b status",
+        "",
+        ["ls; touch x"],
+    ],
+)
+def test_nothing_rides_on_a_listed_prefix(command):
+    assert holds(LISTED, command=command) is False
+
+
+PIECES = [*" \n;&|<>()'\"\\`$#{}*=!", "ls", "ls ", "other", " other", "&&", "$(", "2>&1", ">/dev/null"]
+ONLY_LS = "rules: [{when: \"only_runs(inputs.command, 'ls')\", decision: allow}]"
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="bash is not installed")
+def test_bash_runs_nothing_else_for_a_line_that_passes(tmp_path):
+    policy, passed = Policy.from_yaml(ONLY_LS), []
+
+    @settings(max_examples=600)
+    @given(st.lists(st.sampled_from(PIECES), max_size=7).map("".join))
+    def check(rest):
+        if decide(policy, "sh", {"command": f"ls {rest}"}).verdict == "allow":
+            passed.append(rest)
+            script = f"ls() {{ :; }}; command_not_found_handle() {{ : > ran; }}\nls {rest}"
+            subprocess.run(
+                [shutil.which("bash"), "-c", script], cwd=tmp_path, env={"PATH": "none"}, capture_output=True
+            )
+            assert os.listdir(tmp_path) == []
+
+    check()
+    assert len(passed) > 30
+
+
+@pytest.mark.parametrize(
+    ("command", "found"),
+    [
+        ("git push --force", True),
+        ("ls && /usr/bin/git -C a push origin --force", True),
+        ("A=1 sudo -u b git push --force", True),
+        ('echo "it\'s $(git push --force)"', True),
+        ("if true; then git push --force; fi", True),
+        ("bash -c 'cd a; git push --force'", True),
+        ("> log git push \\\n --force", True),
+        ("git push", False),
+        ("git push; echo --force", False),
+        ("echo git push --force", False),
+        ('git commit -m "git push --force"', False),
+    ],
+)
+def test_a_named_command_is_found_wherever_it_would_run(command, found):
+    assert holds("may_run(inputs.command, ['git push --force'])", command=command) is found
+
+
+def test_a_lines_words_come_without_quotes():
+    assert holds("shell_words(inputs.c) == ['cat', 'a b', '.env', 'x']", c="cat 'a b' .e\"nv\" >x") is True
+
+
+@pytest.mark.anyio
+async def test_a_chained_command_creates_nothing(tmp_path):
+    def run(inputs, ctx):
+        return subprocess.run(inputs["command"], shell=True, cwd=tmp_path).returncode
+
+    kernel = ActionKernel(Policy.from_yaml(ONLY_LS))
+    shell = Tool(name="sh", undeclared=True, execute=run)
+    actions = [await kernel.call(shell, {"command": c}, proposed_by="a") for c in ("ls", "ls && touch x")]
+    await kernel.aclose()
+    assert [action.phase for action in actions] == ["completed", "rejected"]
+    assert os.listdir(tmp_path) == []
