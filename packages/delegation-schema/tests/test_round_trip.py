@@ -19,7 +19,12 @@ TEXT, WHOLE, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
 
 
 def shape(required=(), extra=False, /, **properties):
-    return {"type": "object", "properties": properties, "required": [*required], "additionalProperties": extra}
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [*required],
+        "additionalProperties": extra,
+    }
 
 
 def array(items):
@@ -74,14 +79,18 @@ class Negation(BaseModel):
 
 JSON_VALUE = {"anyOf": [TEXT, WHOLE, NULL, array(ref("value")), a_map(ref("value"))]}
 SCHEMAS = {
-    "absent against null": shape(a={"type": ["string", "null"]}, b={"anyOf": [shape(null=NULL), NULL]}, c=NULL),
+    "absent against null": shape(
+        a={"type": ["string", "null"]}, b={"anyOf": [shape(null=NULL), NULL]}, c=NULL
+    ),
     "open maps": shape(a=a_map(WHOLE), b={"type": "object"}, c=shape([], TEXT, other_properties=WHOLE)),
     "a map at the root": a_map(shape(x=WHOLE)),
     "patterned keys": {"type": "object", "patternProperties": {"^x": WHOLE}, "additionalProperties": TEXT},
     "a union at the root": {"oneOf": [shape(["a"], a=TEXT), shape(["b"], b=WHOLE, value=TEXT), TEXT]},
     "an array at the root": array(shape(value=TEXT)),
     "branches that look alike": {"anyOf": [shape(a=TEXT), shape(["a"], a={"type": ["string", "null"]})]},
-    "a map or a list of entries": {"anyOf": [a_map(TEXT), array(shape(["key", "value"], key=TEXT, value=TEXT))]},
+    "a map or a list of entries": {
+        "anyOf": [a_map(TEXT), array(shape(["key", "value"], key=TEXT, value=TEXT))]
+    },
     "text or any object": shape(a={"type": ["string", "object"]}, b={"anyOf": [shape(json=TEXT), {}]}),
     "refused keys": shape(["$page"], True, **{"$page": WHOLE, "_page": TEXT, "": NULL, "é" * 70: TEXT}),
     "keywords as names": shape(["required"], required=TEXT, type=WHOLE, properties=shape(items=TEXT)),
@@ -117,7 +126,9 @@ def unrolled(node, root, room):
         for step in node["$ref"].split("/")[1:]:
             target = target[step]
         return unrolled(target, root, room - 1)
-    node = {key: unrolled(value, root, room) for key, value in node.items() if key not in ("$defs", "definitions")}
+    node = {
+        key: unrolled(value, root, room) for key, value in node.items() if key not in ("$defs", "definitions")
+    }
     if "prefixItems" in node:
         node["additionalItems"], node["items"] = node.get("items", True), node.pop("prefixItems")
     return node
@@ -174,8 +185,12 @@ def compounds(inner):
             "anyOf": several,
         },
     )
-    arrays = st.fixed_dictionaries({"type": st.just("array")}, optional={"items": held, "prefixItems": several})
-    return objects | arrays | st.dictionaries(st.sampled_from(["anyOf", "oneOf", "allOf"]), several, min_size=1)
+    arrays = st.fixed_dictionaries(
+        {"type": st.just("array")}, optional={"items": held, "prefixItems": several}
+    )
+    return (
+        objects | arrays | st.dictionaries(st.sampled_from(["anyOf", "oneOf", "allOf"]), several, min_size=1)
+    )
 
 
 def random_value(random, keys, room):

@@ -3,6 +3,7 @@
 The result may allow more than the schema did, never less; validation uses the schema as it was written.
 """
 
+from collections.abc import Iterable
 from functools import cached_property, reduce
 from itertools import zip_longest
 from typing import Any
@@ -20,6 +21,7 @@ from ._keywords import (
 from ._references import References
 
 MAX_COMBINATIONS = 64
+MAX_ALTERNATIVES = 5_000
 
 Parts = tuple[Json, ...]
 """Schemas that all apply to one value. Each is the same object every time, so recursion can be seen."""
@@ -45,7 +47,7 @@ class Alternatives:
         return References(self._document)
 
     def of(self, schema: Any, room: int = MAX_DEPTH) -> list[Parts]:
-        """A value fits ``schema`` only if it fits all parts of one of these. Each starts with its own part."""
+        """A value fits ``schema`` only if it fits all parts of one of these. Its own part comes first."""
         if isinstance(schema, bool):
             return [()] if schema else []
         if schema.keys().isdisjoint(COMBINERS):
@@ -96,8 +98,15 @@ def _combine(left: list[Parts], right: list[Parts]) -> list[Parts] | None:
     """Each of ``left`` with each of ``right``, or None if that multiplies past the limit."""
     if len(left) > 1 and len(right) > 1 and len(left) * len(right) > MAX_COMBINATIONS:
         return None
+    if len(left) * len(right) > MAX_ALTERNATIVES:
+        return None
     pairs = ({id(part): part for part in first + second} for first in left for second in right)
-    return list({frozenset(pair): tuple(pair.values()) for pair in pairs}.values())
+    return list({identity(pair.values()): tuple(pair.values()) for pair in pairs}.values())
+
+
+def identity(parts: Iterable[Json]) -> frozenset[int]:
+    """The same for two sets of parts that differ only in descriptions and the like."""
+    return frozenset([id(part) for part in parts if not CONSTRAINTS.isdisjoint(part)])
 
 
 def merge(parts: Parts) -> Json:

@@ -13,7 +13,7 @@ class SchemaError(ValueError):
 
 
 class Problem(str):
-    """One fault of a payload, as a line for a model to read. ``path`` holds the keys and indexes down to it."""
+    """One fault of a payload, as a line for a model to read. ``path`` is the keys and indexes down to it."""
 
     path: Path
     message: str

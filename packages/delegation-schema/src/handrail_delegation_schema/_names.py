@@ -26,9 +26,9 @@ def plain_key(name: str) -> str:
     return _NOT_PLAIN.sub("_", name)[:_LONGEST] or "_"
 
 
-def unused(name: str, taken: Container[str]) -> str:
+def unused(name: str, taken: Container[str], after: int = 0) -> str:
     """``name``, with a number after it if it is taken."""
-    candidate, number = name, 1
+    candidate, number = name, max(after, 1)
     while candidate in taken:
         number += 1
         candidate = f"{name[: _LONGEST - 8]}_{number}"
@@ -39,10 +39,13 @@ def respell(names: Collection[str], spell: Callable[[str], str]) -> dict[str, st
     """A different wire name for each name that ``spell`` changes. The others keep theirs."""
     taken = set(names)
     changed = {}
+    clashes: dict[str, int] = {}
     for name in names:
         spelled = spell(name)
         # Any name will do for camelCase, so one whose new spelling is taken keeps the old.
         if spelled != name and not (spell is camel_case and spelled in taken):
-            changed[name] = unused(spelled, taken)
+            # Names in another script all turn to underscores, so each starts from a number of its own.
+            changed[name] = unused(spelled, taken, after=clashes.setdefault(spelled, 0))
+            clashes[spelled] += 1
             taken.add(changed[name])
     return changed

@@ -39,8 +39,11 @@ class _Document:
             self._validator = Validator(self.json)
         return self._validator
 
-    def fits(self, subschema: Json, value: Any) -> bool:
-        return not self.validator().problems(value, subschema)
+    def test_for(self, subschema: Json) -> Callable[[Any], bool]:
+        return self.validator().test_for(subschema)
+
+
+_EMPTY = _Document({"type": "object", "properties": {}, "required": [], "additionalProperties": False})
 
 
 class Schema:
@@ -50,13 +53,11 @@ class Schema:
     """
 
     def __init__(self) -> None:
-        self._document = _Document(
-            {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
-        )
+        self._document = _EMPTY
 
     @classmethod
     def build(cls, source: Any = None, block: Callable[[Self], Any] | None = None) -> Self:
-        """A new schema from a Schema, a dict, a pydantic model, anything with ``to_json_schema()``, or None.
+        """A schema from a Schema, a dict, a pydantic model, an object with ``to_json_schema()``, or None.
 
         ``block`` is then called with it, to declare more.
         """
@@ -119,7 +120,7 @@ class Schema:
         return self.param(name, "boolean", **options)
 
     def object(self, name: str, block: Any = None, **options: Any) -> Self:
-        """Declare an object. ``block`` is anything that ``build`` takes, or a function that fills a Schema."""
+        """Declare an object. ``block`` is what ``build`` takes, or a function that fills a Schema."""
         return self.param(name, "object", block, **options)
 
     def array(self, name: str, of: Any = None, **options: Any) -> Self:
@@ -162,7 +163,7 @@ class Schema:
         )
 
     def missing_keys(self, payload: Any) -> list[str]:
-        """The required names that the top level of ``payload`` lacks, in their own spelling and in camelCase."""
+        """The required names that the top level of ``payload`` lacks, as spelled and in camelCase."""
         if not isinstance(payload, Mapping):
             return self.required_keys()
         undeclared = {str(key) for key in payload}.difference(self.keys())
@@ -228,7 +229,7 @@ class Schema:
     def _wire(self, rules: Rules, strict: bool, exact: bool) -> WireSchema:
         document = self._document
         try:
-            return to_wire(document.json, rules, strict, exact, document.fits)
+            return to_wire(document.json, rules, strict, exact, document.test_for)
         except (AttributeError, KeyError, TypeError) as error:
             raise document.validator().fault(error) from error
 

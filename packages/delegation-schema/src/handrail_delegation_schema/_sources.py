@@ -28,7 +28,7 @@ def json_schema_of(source: Any) -> Any:
 
 
 def read_document(source: Any) -> Json:
-    """A copy of ``source``. A root that only lists properties is an object, closed unless it says otherwise."""
+    """A copy of ``source``. A root that only lists properties is an object, closed by default."""
     if not isinstance(source, Mapping):
         raise SchemaError(f"A JSON Schema must be a dict, not {source!r:.100}. Parse JSON text first.")
     document: Json = copy(source)
@@ -47,13 +47,21 @@ def read_document(source: Any) -> Json:
             raise SchemaError(
                 f"The property {name!r} is {definition!r:.100}. Give a schema: {{'type': 'string'}}."
             )
+    if not all(isinstance(name, str) for name in required_names(document)):
+        raise SchemaError("'required' must be a list of names.")
     if document.get("type", "object") != "object" or not _NOT_ONLY_PROPERTIES.isdisjoint(document):
         return document
     document = {"type": "object", "properties": properties, "required": [], **document}
-    if _TAKE_MORE_KEYS.isdisjoint(document) and properties.keys() >= {*required_names(document)}:
-        if document.get("minProperties", 0) <= len(properties):
-            document.setdefault("additionalProperties", False)
+    if "additionalProperties" not in document and not _needs_more_keys(document):
+        document["additionalProperties"] = False
     return document
+
+
+def _needs_more_keys(document: Json) -> bool:
+    properties = document["properties"]
+    if not _TAKE_MORE_KEYS.isdisjoint(document) or document.get("minProperties", 0) > len(properties):
+        return True
+    return not all(map(properties.__contains__, required_names(document)))
 
 
 def read_type(name: Any) -> Any:

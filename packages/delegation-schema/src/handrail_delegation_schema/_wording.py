@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._errors import Problem
+from ._errors import Path, show_path
 from ._json import Json, dump
 from ._keywords import type_of
 
@@ -15,10 +16,9 @@ if TYPE_CHECKING:
     from jsonschema import ValidationError
 
 _LONGEST = 600
+_MOST_ADVICE = 10
 _TYPE_NAMES = {"null": "null", "array": "an array", "integer": "an integer", "object": "an object"}
 _RULES = {
-    "const": "must be {rule}",
-    "enum": "must be one of {rule}",
     "minimum": "must be at least {rule}",
     "maximum": "must be at most {rule}",
     "exclusiveMinimum": "must be greater than {rule}",
@@ -31,48 +31,98 @@ _RULES = {
     "minProperties": "must have at least {rule} keys, and has {size}",
     "maxProperties": "must have at most {rule} keys, and has {size}",
     "pattern": "must match the pattern {rule}",
-    "uniqueItems": "must not repeat an item",
     "contains": "must have an item that fits {rule}",
     "minContains": "must have at least {rule} items that fit 'contains'",
     "maxContains": "must have at most {rule} items that fit 'contains'",
     "not": "must not fit {rule}",
     "unevaluatedItems": "has more items than the schema allows",
+    "None": "is not allowed. Remove it",
 }
 
 
-def word(error: ValidationError) -> Iterator[Problem]:
-    """The problems behind one of jsonschema's errors."""
+class Finding(NamedTuple):
+    """A problem, with the types or the values that would mend it, by which a union can sum up its branches."""
+
+    path: Path
+    message: str
+    types: tuple[str, ...] = ()
+    values: tuple[str, ...] = ()
+
+
+def word(error: ValidationError) -> Iterator[Finding]:
+    """The findings behind one of jsonschema's errors."""
     path, keyword = tuple(error.path), str(error.validator)
     value: Any = error.instance
+    rule: Any = error.validator_value
     schema: Any = error.schema
-    if keyword == "additionalProperties":
-        yield from (Problem((*path, key), message) for key, message in _unknown_keys(value, schema))
+    if isinstance(rule, Finding):
+        yield rule._replace(path=path + rule.path)
+    elif keyword == "additionalProperties":
+        yield from (Finding((*path, key), message) for key, message in _unknown_keys(value, schema))
+    elif keyword in ("const", "enum"):
+        yield _wrong_value(path, map(dump, [rule] if keyword == "const" else rule))
     elif keyword in _RULES:
         size = len(value) if isinstance(value, str | list | dict) else 0
-        yield Problem(path, _RULES[keyword].format(rule=show(error.validator_value), size=size))
+        yield Finding(path, _RULES[keyword].format(rule=show(rule), size=size))
     else:
-        yield Problem(path, error.message[:_LONGEST])
+        yield Finding(path, _shorten(error.message))
 
 
-def wrong_type(types: list[str], value: Any) -> str:
+def wrong_type(types: Iterable[str], value: Any) -> Finding:
     """Says which types are wanted, and which came."""
-    wanted = " or ".join(_TYPE_NAMES.get(name, f"a {name}") for name in dict.fromkeys(types))
-    found = type_of(value)
-    return f"must be {wanted}, not {_TYPE_NAMES.get(found, f'a {found}')}"
+    types = tuple(dict.fromkeys(types))
+    *wanted, found = (_TYPE_NAMES.get(name, f"a {name}") for name in (*types, type_of(value)))
+    return Finding((), f"must be {' or '.join(wanted)}, not {found}", types=types)
 
 
-def missing(schema: Any) -> str:
+def missing(name: str, schema: Any) -> Finding:
     """Says that a key is missing, and what goes under it."""
-    hints = {
-        key: schema[key] for key in ("type", "enum", "const") if isinstance(schema, dict) and key in schema
-    }
-    return f"is required but missing. Add it{f', as {show(hints)}' if hints else ''}"
+    hints = {key: schema[key] for key in ("type", "enum") if isinstance(schema, dict) and key in schema}
+    return Finding((name,), f"is required but missing. Add it{f', as {show(hints)}' if hints else ''}")
+
+
+def no_branch_fits(results: list[list[Finding]], value: Any) -> list[Finding]:
+    """From each branch's findings, those of the branch that was meant, or a choice among the nearest."""
+    typed = [found for found in results if not any(each.types and not each.path for each in found)]
+    if not typed:
+        types = (name for found in results for each in found if not each.path for name in each.types)
+        return [wrong_type(types, value)]
+    tags = [
+        {each.path: each.values for each in found if each.values and len(each.path) < 2} for found in typed
+    ]
+    for path in tags[0] if len(typed) > 1 else ():
+        if all(path in wrong for wrong in tags):
+            return [_wrong_value(path, (option for wrong in tags for option in wrong[path]))]
+    distances = [(bool(wrong), len(found)) for wrong, found in zip(tags, typed, strict=True)]
+    least = min(distances)
+    nearest = [found for found, distance in zip(typed, distances, strict=True) if distance == least]
+    certain = set(nearest[0]).intersection(*nearest)
+    findings = [each for each in nearest[0] if each in certain]
+    choices = ([each for each in found if each not in certain] for found in nearest)
+    options = dict.fromkeys(" and ".join(map(_relative, found[:3])) for found in choices if found)
+    if options:
+        listed = "; or ".join(islice(options, _MOST_ADVICE))
+        findings.append(Finding((), _shorten(f"fits none of the allowed forms. Mend one of these: {listed}")))
+    return findings
 
 
 def show(rule: Any) -> str:
     """A part of the schema as JSON, cut short if it is long."""
-    text = dump(rule)
+    return _shorten(dump(rule))
+
+
+def _shorten(text: str) -> str:
     return text if len(text) <= _LONGEST else text[:_LONGEST] + "..."
+
+
+def _wrong_value(path: Path, options: Iterable[str]) -> Finding:
+    values = tuple(dict.fromkeys(options))
+    wanted = values[0] if len(values) == 1 else f"one of [{', '.join(values)}]"
+    return Finding(path, f"must be {_shorten(wanted)}", values=values)
+
+
+def _relative(finding: Finding) -> str:
+    return f"{show_path(finding.path)[1:].lstrip('.') or 'it'} {finding.message}"
 
 
 def _unknown_keys(value: Json, schema: Json) -> Iterator[tuple[str, str]]:
@@ -81,8 +131,9 @@ def _unknown_keys(value: Json, schema: Json) -> Iterator[tuple[str, str]]:
     allowed = f". The keys are {show([*declared])}" if declared else ""
     if patterns:
         allowed += f". A key may match one of {show([*patterns])}"
-    for key in value:
-        if key not in declared and not any(re.search(pattern, key) for pattern in patterns):
-            close = get_close_matches(key, unused, n=1)
-            advice = f"Did you mean {dump(close[0])}?" if close else f"Remove it{allowed}"
-            yield key, f"is not an allowed key. {advice}"
+    unknown = (key for key in value if key not in declared and not any(re.search(p, key) for p in patterns))
+    for key in islice(unknown, _MOST_ADVICE):
+        close = get_close_matches(key, unused, n=1)
+        advice = f"Did you mean {dump(close[0])}?" if close else f"Remove it{allowed}"
+        yield key, f"is not an allowed key. {advice}"
+    yield from ((key, "is not an allowed key. Remove it") for key in unknown)

@@ -71,7 +71,9 @@ def describe(wire: Json, text: str) -> Json:
     if text:
         if "$ref" in wire:  # OpenAI and Gemini take no description beside a reference.
             return {"anyOf": [wire], "description": text}
-        wire["description"] = f"{text} {wire['description']}" if "description" in wire else text
+        if "description" in wire:
+            text += (" " if wire["description"].startswith("(") else "\n") + wire["description"]
+        wire["description"] = text
     return wire
 
 

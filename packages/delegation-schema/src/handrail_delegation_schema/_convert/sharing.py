@@ -1,9 +1,8 @@
 """Converts an object or array once however often it is referred to, and ends recursion and deep nesting."""
 
-from .._alternatives import Parts
+from .._alternatives import Parts, identity
 from .._errors import SchemaError
 from .._json import Json
-from .._keywords import CONSTRAINTS
 from .._names import plain_key, unused
 from .codecs import Container, Fields, Items
 from .containers import Containers
@@ -35,10 +34,10 @@ class Sharing(Containers):
 
     def shared(self, kind: str, plain: Json, parts: Parts, path: str) -> Branch:
         """The branch for values of ``plain`` that are objects, or arrays."""
-        key = kind, frozenset([id(part) for part in parts if not CONSTRAINTS.isdisjoint(part)])
+        key = kind, identity(parts)
         if key in self._seen:
             return self._again(self._seen[key][0], kind, path)
-        if len(self._seen) >= MAX_SHAPES:
+        if len(self._sizes) >= MAX_SHAPES:
             raise SchemaError(
                 f"The schema combines into over {MAX_SHAPES:,} objects and arrays. Split it up."
             )
@@ -52,6 +51,9 @@ class Sharing(Containers):
         self._unfinished[container] = len(self.loops)
         before = self.usage.size
         self.fill(container, path)
+        if self.loops and self.loops[-1]:
+            # The property above is made optional for a cycle through here; another place needs its own.
+            del self._seen[key]
         del self._unfinished[container]
         self._sizes[container] = self.usage.size - before
         return self._refer(container) if container in self.defined else (container.wire.copy(), container)

@@ -1,6 +1,7 @@
-"""Keeps the branches of a union apart on the wire, so that each value is decoded by the one that encoded it."""
+"""Keeps a union's branches apart on the wire, so that the one that encoded a value also decodes it."""
 
 from collections.abc import Callable
+from functools import cache
 from itertools import combinations
 from typing import Any
 
@@ -10,7 +11,7 @@ from .._names import unused
 from .codecs import SAME, Boxed, Codec, Container, Fields, Text, closed_object
 
 Branch = tuple[Json, Container]
-Fits = Callable[[Json, Any], bool]
+TestFor = Callable[[Json], Callable[[Any], bool]]
 
 
 class _Outline:
@@ -40,17 +41,17 @@ class _Outline:
         )
 
     def likeness(self, sent: Json) -> tuple[bool, bool, int]:
-        """Highest for the branch that encoded ``sent``, and else for the one that a model most likely meant."""
+        """Highest for the branch that encoded ``sent``, else for the one that a model most likely meant."""
         tagged = all(sent[key] in values for key, values in self.tags.items() if key in sent)
         claims = tagged and self.required <= sent.keys() and (self.is_open or sent.keys() <= self.keys)
         return claims, tagged, len(self.keys & sent.keys())
 
 
 class _Choice(Codec):
-    def __init__(self, bare: list[Container], boxed: dict[Container, Boxed], fits: Fits) -> None:
+    def __init__(self, bare: list[Container], boxed: dict[Container, Boxed], test_for: TestFor) -> None:
         self._bare = bare
         self._boxed = boxed
-        self._fits = fits
+        self._test_for = cache(lambda branch: test_for(branch.source))
         self._outlines = {branch: _Outline(branch) for branch in bare if isinstance(branch, Fields)}
 
     def encode(self, value: Any) -> Any:
@@ -58,7 +59,7 @@ class _Choice(Codec):
         if not able:
             return value
         able.sort(key=lambda branch: isinstance(branch, Text))
-        chosen = next((branch for branch in able[:-1] if self._fits(branch.source, value)), able[-1])
+        chosen = next((branch for branch in able[:-1] if self._test_for(branch)(value)), able[-1])
         return self._boxed.get(chosen, chosen).encode(value)
 
     def decode(self, sent: Any) -> Any:
@@ -78,7 +79,7 @@ def wire_keys(branch: Container) -> list[str]:
     return keys if branch.rest_key is None else [*keys, branch.rest_key]
 
 
-def separate(branches: list[Branch], has_string: bool, fits: Fits) -> tuple[list[Json], Codec]:
+def separate(branches: list[Branch], has_string: bool, test_for: TestFor) -> tuple[list[Json], Codec]:
     """The wire schema of each branch, boxed if it could pass for another, and the codec of them all."""
     codecs = [codec for _, codec in branches]
     if not any(codec.changes for codec in codecs):
@@ -104,4 +105,4 @@ def separate(branches: list[Branch], has_string: bool, fits: Fits) -> tuple[list
             taken.add(box.key)
             wire = closed_object({box.key: wire})
         wires.append(wire)
-    return wires, _Choice([codec for codec in codecs if codec not in boxed], boxed, fits)
+    return wires, _Choice([codec for codec in codecs if codec not in boxed], boxed, test_for)

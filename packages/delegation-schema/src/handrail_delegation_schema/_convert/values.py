@@ -10,7 +10,7 @@ from .codecs import SAME, BoxedNull, Codec, Container, Fields, Items
 from .descriptions import annotate, annotation, constrain, describe
 from .providers import Rules
 from .sharing import MAX_LEVELS, Sharing
-from .unions import Branch, Fits, separate, wire_keys
+from .unions import Branch, TestFor, separate, wire_keys
 
 _SCALARS = ("string", "integer", "number", "boolean")
 _NULLABLE_SCALARS = [[name, "null"] for name in _SCALARS]
@@ -23,9 +23,9 @@ _NULL_SCALAR = BoxedNull("null", SAME)
 class Converter(Sharing):
     """One conversion of one document."""
 
-    def __init__(self, document: Json, rules: Rules, exact: bool, fits: Fits) -> None:
+    def __init__(self, document: Json, rules: Rules, exact: bool, test_for: TestFor) -> None:
         super().__init__(document, rules, exact)
-        self._fits = fits
+        self._test_for = test_for
 
     def value(self, schema: Any, path: str, name: str = "", or_absent: bool = False) -> tuple[Json, Codec]:
         if type(schema) is bool:
@@ -70,7 +70,7 @@ class Converter(Sharing):
         codec = SAME
         if branches:
             has_string = any(wire["type"] == "string" for wire in wires)
-            containers, codec = separate(branches, has_string, self._fits)
+            containers, codec = separate(branches, has_string, self._test_for)
             wires = containers + wires
         if nullable and or_absent and self._tells_null_from_absent(schema):
             keys = {key for _, container in branches for key in wire_keys(container)}
@@ -85,7 +85,7 @@ class Converter(Sharing):
 
     def _split(self, schema: Json, path: str) -> tuple[list[Json], list[Branch], bool] | None:
         """The scalar and container branches, and whether null is one. None if any value can go as it is."""
-        scalars: list[Json] = []
+        scalars: dict[str, Json] = {}
         branches: dict[Container, Json] = {}
         nullable = False
         for parts in self.alternatives.of(schema):
@@ -94,11 +94,12 @@ class Converter(Sharing):
                 return None
             text = _inner_annotation(parts) if len(parts) > 1 else ""
             shapeless = []
-            for kind, typed in self._kinds(plain).items():
+            for kind, typed in self._kinds(plain, merged=len(parts) > 1).items():
                 if kind == "null":
                     nullable = True
                 elif kind in _SCALARS:
-                    scalars.append(describe(constrain(kind, typed, self.rules, path, self.notes), text))
+                    wire = describe(constrain(kind, typed, self.rules, path, self.notes), text)
+                    scalars[repr(wire)] = wire
                 elif self.is_shapeless(kind, typed):
                     shapeless.append((kind, typed))
                 else:
@@ -107,13 +108,13 @@ class Converter(Sharing):
             if shapeless:
                 wire, container = self.as_text([*dict(shapeless)], shapeless[0][1], path)
                 branches[container] = describe(wire, text)
-        return scalars, [(wire, container) for container, wire in branches.items()], nullable
+        return [*scalars.values()], [(wire, container) for container, wire in branches.items()], nullable
 
-    def _kinds(self, plain: Json) -> dict[str, Json]:
+    def _kinds(self, plain: Json, merged: bool) -> dict[str, Json]:
         """Each type that ``plain`` allows, with ``plain`` as it applies to that type."""
         declared = declared_types(plain)
         if "enum" in plain or "const" in plain:
-            return _kinds_of_enum(plain, declared)
+            return _kinds_of_enum(plain, declared, merged)
         if declared is None:
             implied = [name for name in _ANY_TYPE if not BY_TYPE[name].isdisjoint(plain)]
             declared = implied if implied and not self.exact else _ANY_TYPE
@@ -137,7 +138,7 @@ def _is_plain_enum(schema: Json) -> bool:
     return _BESIDE_ENUM.isdisjoint(schema) and {*map(type, schema["enum"])} == {str}
 
 
-def _kinds_of_enum(plain: Json, declared: list[str] | None) -> dict[str, Json]:
+def _kinds_of_enum(plain: Json, declared: list[str] | None, merged: bool) -> dict[str, Json]:
     options = [plain["const"]] if "const" in plain else plain["enum"]
     by_type: dict[str, list[Any]] = {}
     for option in options:
@@ -146,15 +147,15 @@ def _kinds_of_enum(plain: Json, declared: list[str] | None) -> dict[str, Json]:
             by_type.setdefault(kind if declared is None or kind in declared else "number", []).append(option)
     rest = {keyword: value for keyword, value in plain.items() if keyword not in ("enum", "const")}
     if not by_type:
-        # No value has the declared type, which is the author's slip: the model is shown both.
-        return dict.fromkeys(declared or (), {**rest, "allOf": [{"enum": options}]})
+        # No value has the declared type. In one schema that is its author's slip, so the model sees both.
+        return {kind: {**rest, "allOf": [{"enum": options}]} for kind in declared or () if not merged}
     return {kind: {**rest, "enum": options} for kind, options in by_type.items()}
 
 
 def _inner_annotation(parts: Parts) -> str:
     # An object's title is the name of a class, which tells a model little.
     texts = (annotation(part, part.get("title", "") if "properties" in part else "") for part in parts[1:])
-    return " ".join(dict.fromkeys(filter(None, texts)))
+    return "\n".join(dict.fromkeys(filter(None, texts)))
 
 
 def _null_box(key: str) -> Json:

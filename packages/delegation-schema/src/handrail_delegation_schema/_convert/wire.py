@@ -12,7 +12,7 @@ from .descriptions import describe
 from .providers import Rules
 from .quotas import exceeded
 from .sharing import NotStrict
-from .unions import Fits
+from .unions import TestFor
 from .values import Converter
 
 _REFUSED_AT_ROOT = COMBINERS | {"not", "enum", "const", "nullable"}
@@ -48,18 +48,18 @@ class WireSchema:
         return f"WireSchema(schema={self.schema!r}, strict={self.strict}, notes={self.notes!r})"
 
 
-def to_wire(document: Json, rules: Rules, strict: bool, exact: bool, fits: Fits) -> WireSchema:
+def to_wire(document: Json, rules: Rules, strict: bool, exact: bool, test_for: TestFor) -> WireSchema:
     """The strict form if it is wanted and can be had, else the loose one."""
     reasons = []
     if strict:
         try:
-            return _convert(document, rules, exact, fits)
+            return _convert(document, rules, exact, test_for)
         except NotStrict as reason:
             reasons.append(f"Not strict: {reason}.")
     loose = rules.loose()
     if _goes_as_it_is(document, loose):
         return WireSchema(copy(document), False, reasons, SAME)
-    wire = _convert(document, loose, exact, fits)
+    wire = _convert(document, loose, exact, test_for)
     wire.notes[:0] = reasons
     return wire
 
@@ -75,8 +75,8 @@ def _goes_as_it_is(document: Json, rules: Rules) -> bool:
     return True
 
 
-def _convert(document: Json, rules: Rules, exact: bool, fits: Fits) -> WireSchema:
-    converter = Converter(document, rules, exact, fits)
+def _convert(document: Json, rules: Rules, exact: bool, test_for: TestFor) -> WireSchema:
+    converter = Converter(document, rules, exact, test_for)
     schema, codec = converter.value(document, "$", document.get("title", ""))
     notes = converter.notes
     definitions = {name: container.wire for container, name in converter.defined.items()}
