@@ -17,7 +17,13 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
 )
 
-pytest_plugins = ["support.postgres", "support.provider", "support.small_model", "support.service", "support.oauth_server"]
+pytest_plugins = [
+    "support.postgres",
+    "support.provider",
+    "support.small_model",
+    "support.service",
+    "support.oauth_server",
+]
 
 SHARED = Path(__file__).parent.parent / "shared"
 NO_SHARED = "the outside test data (../shared) is not beside this checkout"

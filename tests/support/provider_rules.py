@@ -3,7 +3,16 @@
 import re
 
 FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
-EVERYWHERE = {"type", "description", "enum", "properties", "required", "additionalProperties", "items", "anyOf"}
+EVERYWHERE = {
+    "type",
+    "description",
+    "enum",
+    "properties",
+    "required",
+    "additionalProperties",
+    "items",
+    "anyOf",
+}
 BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 KEYWORDS = {
     "openai": EVERYWHERE | BOUNDS | {"$defs", "$ref", "pattern", "format", "minItems", "maxItems"},

@@ -26,4 +26,7 @@ def assert_round_trip(wires, value):
         sent = json.loads(json.dumps(wire.encode(value)))
         assert Draft202012Validator(wire.schema).is_valid(sent), (value, sent, wire)
         # As text, because in Python 1 == 1.0 == True.
-        assert json.dumps(wire.decode(sent), sort_keys=True) == json.dumps(value, sort_keys=True), (sent, wire)
+        assert json.dumps(wire.decode(sent), sort_keys=True) == json.dumps(value, sort_keys=True), (
+            sent,
+            wire,
+        )
