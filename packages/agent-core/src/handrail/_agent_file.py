@@ -61,11 +61,11 @@ class _Loader(yaml.SafeLoader):
     _depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event: Any = self.peek_event()  # type: ignore[no-untyped-call]
-        if isinstance(event, yaml.AliasEvent):
-            raise yaml.MarkedYAMLError(None, None, "aliases are not read here", event.start_mark)
+        place: Any = self.peek_event().start_mark  # type: ignore[no-untyped-call]
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.MarkedYAMLError(None, None, "aliases are not read here", place)
         if self._depth >= MAX_NESTING:
-            raise yaml.MarkedYAMLError(None, None, f"it nests past {MAX_NESTING} levels", event.start_mark)
+            raise yaml.MarkedYAMLError(None, None, f"it nests past {MAX_NESTING} levels", place)
         self._depth += 1
         node = super().compose_node(parent, index)
         self._depth -= 1

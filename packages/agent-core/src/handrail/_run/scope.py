@@ -11,6 +11,7 @@ from typing import Any
 
 from handrail._blueprint import Blueprint
 from handrail._connectors.tools import connector_tools
+from handrail._connectors.view import ConnectorView
 from handrail._middleware import RunInfo, hooks
 from handrail._models.messages import UserMessage
 from handrail._run.control import Control
@@ -66,11 +67,13 @@ class Scope:
         self.context = {**blueprint.context, **state.start["context"], "user_id": state.user_id}
         self.template = blueprint.instructions.bound(self.context, shared=not state.start["context"])
         self.labels = {"run_id": state.id, "root_run_id": root_of(state.id)}
-        self.connectors = self.root.blueprint.connectors.view(
-            store=control.store,
-            user_id=state.user_id,
-            identities=[scope.blueprint.identities for scope in self.lineage()][::-1],
-            model_connectors={scope.blueprint.connector_name for scope in self.lineage()},
+        registry, identities, own = blueprint.connectors, blueprint.identities, blueprint.connector_name
+        self.connectors: ConnectorView = (
+            registry._narrow(parent.connectors, identities, own)
+            if parent
+            else registry.view(
+                store=control.store, user_id=state.user_id, identities=[identities], model_connectors=[own]
+            )
         )
         self.storage = user_storage(control.store, state.user_id)
         self._skills: list[str] | None = None
