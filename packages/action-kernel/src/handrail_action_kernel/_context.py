@@ -44,8 +44,9 @@ class ToolContext:
     async def run(self, argv: Sequence[str | PathLike[str]], **options: Any) -> CommandResult:
         """Start a command under the tool's sandbox profile, and wait for its end.
 
-        Options: ``stdin``, ``cwd``, ``env``, ``timeout``, ``readable`` (more paths to read), and ``on_request``
-        (an async function that answers JSON lines from the process). Past a cap: ``SandboxLimitError``.
+        Options: ``stdin``, ``cwd``, ``env``, ``timeout``, ``readable`` (more paths to read), and
+        ``on_request`` (an async function that answers JSON lines from the process). Past a cap it raises
+        ``SandboxLimitError``.
         """
         from ._sandbox import run_process
 

@@ -72,7 +72,7 @@ class Scope:
 
 @dataclass(frozen=True, slots=True)
 class Precondition:
-    """Something that must hold for an action to run. The kernel's precondition checker gives it its meaning."""
+    """Something that must hold for an action to run. The precondition checker gives it its meaning."""
 
     check_id: str
     parameters: Any = None

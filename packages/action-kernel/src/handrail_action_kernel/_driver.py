@@ -38,7 +38,7 @@ _warned: weakref.WeakSet[Store] = weakref.WeakSet()
 
 @dataclass
 class Driver:
-    """The kernel's steps. Those that only decide return an action with unsaved events; one write saves them all."""
+    """The kernel's steps. Those that only decide leave their events unsaved, for one write to save."""
 
     store: Store
     clock: Callable[[], datetime]

@@ -25,7 +25,7 @@ from ._threads import in_background, in_thread, is_async
 
 
 async def claim(ledger: Ledger, action: Action, *, for_host: float | None = None) -> tuple[Action, Lease]:
-    """Put the claim on disk, with all that led to it. A claim ``for_host`` lasts that many seconds, unrenewed."""
+    """Put the claim on disk, with all that led to it. One ``for_host`` lasts that many seconds."""
     lease = leases.new_lease(PREFIX + action.id, for_host)
     handed_off = for_host is not None
     who = {"handed_off": True} if handed_off else {"process": this_process()}

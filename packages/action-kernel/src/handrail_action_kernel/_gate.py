@@ -30,7 +30,7 @@ Checker = Callable[[Precondition], Any]
 
 
 def strictest(*gates: Gate) -> Gate:
-    """One gate from several: deny beats ask beats allow, approvers intersect, and the shortest expiry holds."""
+    """One gate from several: deny beats ask beats allow, approvers intersect, the shortest expiry holds."""
     if not gates or not all(map(callable, gates)):
         raise DeclarationError(
             "strictest takes one or more gates, each a function from an action to a decision."

@@ -201,7 +201,7 @@ class ActionKernel:
     ) -> F:
         """``fn`` behind the gate, declared with ``Tool``'s options or else undeclared.
 
-        A call that is refused or must wait raises ``ActionNotRunError``. Once approved, the same call runs it.
+        A call that is refused or waits raises ``ActionNotRunError``. Once approved, the same call runs it.
         """
         declared = "sandbox" in declaration or "effects" in declaration
         tool = Tool(function=fn, **declaration) if declared else Tool.from_function(fn, **declaration)
@@ -239,7 +239,7 @@ class ActionKernel:
         return await _approvals.deny(self._ledger, action_id, approver_id, reason)
 
     async def settle(self, action_id: str, *, happened: bool, by: str, reason: str | None = None) -> Action:
-        """Close an "unknown" action: "completed" if its effect happened, else "failed". It does not run again."""
+        """Close an "unknown" action: "completed" if its effect happened, else "failed". It is over."""
         return await _approvals.settle(self._ledger, action_id, happened, by, reason)
 
     async def cancel(self, action_id: str, *, by: str, reason: str | None = None) -> Action:

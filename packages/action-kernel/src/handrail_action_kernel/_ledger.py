@@ -21,7 +21,7 @@ from ._store.database import Sql, marks
 from ._store.rows import check_names, encode, stamp
 from ._store.store import Store
 
-PREFIX = "action/"
+PREFIX = streams.ACTIONS
 _PAGE = 200
 # An action shows the phase on the left once somebody notices that its time or its process has run out.
 _MAY_BECOME = {
@@ -104,7 +104,7 @@ class Ledger:
         also: Callable[[Sql], object] | None = None,
         orphaned: Callable[[], object] | None = None,
     ) -> Action:
-        """Write the action's new events, after ``also`` and in one synced transaction, or raise ConflictError."""
+        """Run ``also`` and write the new events in one synced transaction, or raise ``ConflictError``."""
         append = self.appending(action)
 
         def write(sql: Sql) -> None:
@@ -208,8 +208,8 @@ def _page(
     def read(sql: Sql) -> tuple[list[Action], set[str], int]:
         rows = sql.rows(
             f"SELECT {streams.EVENT_COLUMNS}, e.sealed, s.id FROM "
-            f"(SELECT id, name FROM handrail_streams WHERE {tests} AND id < ? ORDER BY id DESC LIMIT {size}) s "
-            "JOIN handrail_events e ON e.stream_id = s.id ORDER BY s.id DESC, e.seq",
+            f"(SELECT id, name FROM handrail_streams WHERE {tests} AND id < ? "
+            f"ORDER BY id DESC LIMIT {size}) s JOIN handrail_events e ON e.stream_id = s.id ORDER BY s.id DESC, e.seq",
             [*values, below],
         )
         page = [_to_action(list(group)) for _, group in groupby(rows, key=lambda row: row[0])]

@@ -78,7 +78,7 @@ def output_shape(tool: Tool) -> Shape | None:
         return tool._output
     if tool.output_schema_key not in _schemas:
         raise DeclarationError(
-            f"Tool {tool.name!r} names the output schema {tool.output_schema_key!r}, which is not registered. "
-            "Call register_schema(key, schema) first."
+            f"Tool {tool.name!r} names the output schema {tool.output_schema_key!r}, which is not "
+            "registered. Call register_schema(key, schema) first."
         )
     return _schemas[tool.output_schema_key]

@@ -22,7 +22,7 @@ def marks_secrets(schema: Any) -> bool:
 
 
 def mask(value: Any, schema: Mapping[str, Any]) -> Any:
-    """``value`` without what the schema marks. Where it does not fit the schema, the strays are hidden too."""
+    """``value`` without what the schema marks. Where it does not fit, the strays are hidden too."""
     return _mask(value, [schema], schema)
 
 

@@ -103,7 +103,7 @@ class TypeShape:
             self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         except PydanticUserError:
             raise DeclarationError(
-                f"{annotation!r} is not a schema. Use a JSON Schema, a pydantic model, or a type made of JSON's."
+                f"{annotation!r} is not a schema. Use a JSON Schema, a pydantic model or a plain type."
             ) from None
 
     @cached_property

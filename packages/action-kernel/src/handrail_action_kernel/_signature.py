@@ -63,7 +63,8 @@ class Signature:
             return TypeShape(create_model(self.name, __config__=config, **fields))
         except PydanticUserError as error:
             raise DeclarationError(
-                f"A parameter of {self.name} has a type that JSON cannot carry: {error.message.split('. ')[0]}. "
+                f"A parameter of {self.name} has a type that JSON cannot carry: "
+                f"{error.message.split('. ')[0]}. "
                 "Pass such objects as deps=, and read them from a parameter `ctx: ToolContext`."
             ) from None
 

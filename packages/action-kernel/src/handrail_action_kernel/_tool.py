@@ -103,7 +103,7 @@ class Tool:
 
     @classmethod
     def from_function(cls, function: Callable[..., Any], **declaration: Any) -> Tool:
-        """A plain function as a tool. It is marked undeclared: assumed to have effects, and never run twice."""
+        """A plain function as an undeclared tool: assumed to have effects, and never run twice."""
         return cls(function=function, **{"undeclared": True, **declaration})
 
     def __repr__(self) -> str:

@@ -14,7 +14,7 @@ MAX_INPUT_BYTES = 32_000_000
 
 
 def freeze(value: Any, secrets: list[Any]) -> str:
-    """``value`` as JSON text. Pydantic's secret types are opened, and what they held is added to ``secrets``."""
+    """``value`` as JSON text. Pydantic's secret types are opened, and their values added to ``secrets``."""
 
     def plain(item: Any) -> Any:
         if isinstance(item, Mapping):

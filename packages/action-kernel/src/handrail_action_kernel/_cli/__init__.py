@@ -19,6 +19,8 @@ COMMANDS = {
     "settle": ("_cli.settle", "Say whether an action with an unknown outcome happened."),
     "audit": ("_cli.audit", "List, export or verify the ledger's events."),
     "copy": ("_cli.copy", "Copy a whole store into an empty one."),
+    "mcp": ("_cli.mcp", "Gate an MCP server, as a proxy between it and its client."),
+    "hook": ("_cli.hook", "Gate Claude Code, as its PreToolUse and PostToolUse hook."),
     "doctor": ("_cli.doctor", "Try the sandbox, and say what this machine can enforce."),
 }
 
@@ -26,6 +28,7 @@ COMMANDS = {
 def run_command(argv: Sequence[str], prog: str = "handrail-gate") -> int:
     """Run one ``handrail-gate`` command and return its exit status."""
     parser = argparse.ArgumentParser(prog=prog, description="Decide, inspect and verify agents' tool calls.")
+    parser.set_defaults(prog=prog)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (module, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)

@@ -27,6 +27,9 @@ class Sql(Protocol):
 
     def rows(self, statement: str, values: Sequence[Any] = ()) -> list[Any]: ...
 
+    def scan(self, statement: str) -> Iterator[Any]:
+        """The rows of a query, a few at a time. Only inside a transaction."""
+
     def change(self, statement: str, values: Sequence[Any] = ()) -> int:
         """Run a statement and return the number of rows that it changed."""
 

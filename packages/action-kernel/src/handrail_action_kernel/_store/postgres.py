@@ -7,7 +7,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -57,6 +57,10 @@ class _Connection:
     def rows(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         self.change(statement, values)
         return self.cursor.fetchall()
+
+    def scan(self, statement: str) -> Iterator[Any]:
+        with self.cursor.connection.cursor("handrail_scan") as cursor:
+            yield from cursor.execute(statement)
 
     def change(self, statement: str, values: Sequence[Any] = ()) -> int:
         return self.cursor.execute(statement.replace("?", "%s"), values or None).rowcount

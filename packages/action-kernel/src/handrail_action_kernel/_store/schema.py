@@ -17,14 +17,15 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX handrail_streams_phase ON handrail_streams (phase, id) WHERE phase <> 'completed'",
         # Secret values lie in `sealed`, which no view reads. `data` has a placeholder and their digest.
         """CREATE TABLE handrail_events (
-            id {id}, stream_id BIGINT NOT NULL, seq INTEGER NOT NULL, type {name} NOT NULL, at {name} NOT NULL,
-            actor {name}, user_id {name}, hash TEXT NOT NULL, data TEXT NOT NULL, sealed TEXT,
-            UNIQUE (stream_id, seq))""",
+            id {id}, stream_id BIGINT NOT NULL, seq INTEGER NOT NULL, type {name} NOT NULL,
+            at {name} NOT NULL, actor {name}, user_id {name}, hash TEXT NOT NULL, data TEXT NOT NULL,
+            sealed TEXT, UNIQUE (stream_id, seq))""",
         """CREATE TABLE handrail_records (
             space {name} NOT NULL, key {name} NOT NULL, version BIGINT NOT NULL, user_id {name}, tag {name},
             updated_at {name} NOT NULL, value TEXT NOT NULL, PRIMARY KEY (space, key))""",
         "CREATE INDEX handrail_records_time ON handrail_records (space, updated_at)",
-        "CREATE INDEX handrail_records_tag ON handrail_records (space, tag, updated_at) WHERE tag IS NOT NULL",
+        """CREATE INDEX handrail_records_tag ON handrail_records (space, tag, updated_at)
+            WHERE tag IS NOT NULL""",
         """CREATE INDEX handrail_records_user ON handrail_records (user_id, space, updated_at)
             WHERE user_id IS NOT NULL""",
         """CREATE TABLE handrail_leases (

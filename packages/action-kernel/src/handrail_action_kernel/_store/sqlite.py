@@ -44,6 +44,9 @@ class _Connection:
     def rows(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         return self.raw.execute(statement, values).fetchall()
 
+    def scan(self, statement: str) -> Iterator[Any]:
+        return self.raw.execute(statement)
+
     def change(self, statement: str, values: Sequence[Any] = ()) -> int:
         return self.raw.execute(statement, values).rowcount
 
@@ -138,8 +141,8 @@ class SqliteDatabase:
                 raise _Busy from None
             raise StoreError(
                 f"The store {self.name} cannot be {'written' if write else 'read'}: {error}. "
-                "Check that it is a Handrail store, that you may write to it and its folder, and that the disk "
-                "has room."
+                "Check that it is a Handrail store, that you may write to it and its folder, and that the "
+                "disk has room."
             ) from error
         finally:
             self._lock.release()
@@ -178,7 +181,7 @@ _forking: list[SqliteDatabase] = []
 
 
 def _before_fork() -> None:
-    # A connection that crosses a fork believes in locks that the child does not hold, and can corrupt the file.
+    # A connection that crosses a fork trusts locks that the child lacks, and can corrupt the file.
     _opening.acquire()
     _forking.extend(_databases)
     for database in _forking:

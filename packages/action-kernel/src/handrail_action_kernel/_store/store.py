@@ -68,7 +68,7 @@ class Store:
         ``durable`` survives the process's death, and a power cut only once a durable one has followed.
         """
         check_names(stream=stream, user_id=user_id, by=by)
-        if stream.startswith("action/"):
+        if stream.startswith(streams.ACTIONS):
             raise StoreError("Only the kernel writes streams that start with 'action/'. Choose another name.")
         now = stamp()
         new = [streams.NewEvent(type_, encode(dict(data)), now, by) for type_, data in events]
@@ -169,7 +169,7 @@ class Store:
         return bool(await self._database.read(lambda sql: leases.live(sql, [name])))
 
     async def export_user(self, user_id: str) -> dict[str, Any]:
-        """All of a user's ``streams``, actions among them, and ``records``, as JSON. Secret inputs stay out."""
+        """All of a user's ``streams``, actions among them, and ``records``, as JSON, secrets redacted."""
         _check_user(user_id)
 
         def export(sql: Sql) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from .._json import dumps
 from .database import Sql
 from .rows import Event
 
+ACTIONS = "action/"
+"""How the names of the kernel's own streams start."""
 EVENT_COLUMNS = "s.name, e.seq, e.type, e.data, e.at, e.actor, e.user_id, e.hash"
 EVENT_TABLES = "handrail_streams s JOIN handrail_events e ON e.stream_id = s.id"
 
@@ -82,7 +84,8 @@ def append(
             sql.change("UPDATE handrail_streams SET user_id = ? WHERE id = ?", (owner, stream_id))
     else:
         stream_id = sql.insert(
-            "INSERT INTO handrail_streams (name, user_id, seq, hash, phase, tool, labels) VALUES (?,?,?,?,?,?,?)",
+            "INSERT INTO handrail_streams (name, user_id, seq, hash, phase, tool, labels) "
+            "VALUES (?,?,?,?,?,?,?)",
             (stream, owner, seq, previous, *listing),
         )
         if stream_id is None and expected_seq is None:
