@@ -97,6 +97,8 @@ def _check_edit(action: Action, edited: Any, tool: Tool | None) -> Checked:
 def _replacement(ledger: Ledger, action: Action, checked: Checked, by: str) -> Action:
     first = action._entries[0]
     data, sealed = describe_inputs(checked.inputs, checked.shown, action.contract, checked.given)
+    if "added" in first.sealed:
+        sealed["added"] = first.sealed["added"]
     kept = {name: value for name, value in first.data.items() if name != "sealed"}
     expires = action.expires_at and stamp(action.expires_at)
     data = {**kept, **data, "replaces": action.id, "edited_by": by, "expires_at": expires}

@@ -21,7 +21,7 @@ from ._errors import ConflictError, DeclarationError, SandboxError
 from ._execution import Attempt, claim
 from ._history import then
 from ._ledger import Ledger
-from ._proposal import Job, check_same, restore_inputs, validate_edit
+from ._proposal import Job, added_by_caller, check_same, restore_inputs, validate_edit
 from ._registry import output_shape
 from ._store.database import pauses
 from ._store.store import Store
@@ -112,7 +112,8 @@ class Driver:
             return self._reject(action, problem), False
         for precondition in action.contract.preconditions:
             if precondition.must_revalidate_at_execution:
-                problem, found = await _gate.check(self.checker, precondition, action, self.timeout)
+                own = None if precondition in added_by_caller(action) else job.tool.precondition_checker
+                problem, found = await _gate.check(own or self.checker, precondition, action, self.timeout)
                 result = {"check_id": precondition.check_id, "holds": not problem, "found": found}
                 action = then(action, "checked", self.clock(), "kernel", problem, **result)
                 if problem:

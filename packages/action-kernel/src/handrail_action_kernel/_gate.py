@@ -98,10 +98,10 @@ async def check(
     """Why the precondition does not hold, or "" if it does, and what the checker saw."""
     name = f"The precondition {precondition.check_id!r}"
     if checker is None:
-        return f"{name} cannot be checked. Give the kernel a precondition_checker.", None
+        return f"{name} cannot be checked. Give the kernel or the tool a precondition_checker.", None
     try:
         answer = await _within(timeout, checker, replace(precondition))
-        holds, found = (_part(answer, part) for part in ("holds", "observed"))
+        holds, found, reason = (_part(answer, part) for part in ("holds", "observed", "reason"))
         if not isinstance(holds, bool):
             raise TypeError(
                 f"it returned {type(answer).__name__}, not {{'holds': True or False, 'observed': ...}}"
@@ -112,7 +112,7 @@ async def check(
         found = json.loads(json.dumps(found, default=str, allow_nan=False))
     except (TypeError, ValueError, RecursionError):
         found = f"<{type(found).__name__}>"
-    return "" if holds else f"{name} does not hold.", found
+    return "" if holds else str(reason or "") or f"{name} does not hold.", found
 
 
 async def notify(

@@ -209,7 +209,8 @@ def _page(
         rows = sql.rows(
             f"SELECT {streams.EVENT_COLUMNS}, e.sealed, s.id FROM "
             f"(SELECT id, name FROM handrail_streams WHERE {tests} AND id < ? "
-            f"ORDER BY id DESC LIMIT {size}) s JOIN handrail_events e ON e.stream_id = s.id ORDER BY s.id DESC, e.seq",
+            f"ORDER BY id DESC LIMIT {size}) s JOIN handrail_events e ON e.stream_id = s.id "
+            "ORDER BY s.id DESC, e.seq",
             [*values, below],
         )
         page = [_to_action(list(group)) for _, group in groupby(rows, key=lambda row: row[0])]

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ._action import Action, action_id
-from ._contract import ActionContract, build, tightened
+from ._contract import ActionContract, Precondition, build, checked_preconditions, tightened
 from ._errors import DeclarationError, InputError, KeyConflictError
 from ._history import Entry, describe_inputs, fold, then
 from ._json import canonical
@@ -123,12 +123,14 @@ def propose(
         checked = check_inputs(
             name, None, inputs, marked=False, all_secret=asked.data_sensitivity == "secret"
         )
-        checked, terms = checked._replace(problem=no_such_tool(name, tools)), asked
+        checked, terms, added = checked._replace(problem=no_such_tool(name, tools)), asked, []
         declaration: Mapping[str, Any] = {"name": name}
     else:
-        checked, terms = _validate(tool, inputs, asked)
+        checked, terms, added = _validate(tool, inputs, asked)
         declaration = tool._declaration
     data, sealed = describe_inputs(checked.inputs, checked.shown, terms, checked.given)
+    if added:
+        sealed["added"] = [item.to_json() for item in added]
     if intent and "inputs" in sealed:
         intent = scrub(intent, hidden_texts(checked.inputs, checked.shown))
     data.update({name: value for name, value in optional.items() if value})
@@ -139,7 +141,9 @@ def propose(
 
 def validate_edit(action: Action, job: Job, tool: Tool, now: datetime) -> Action:
     """An approver's edit after the tool's own validation, which the approver's process may have lacked."""
-    checked, terms = _validate(tool, as_given(action), action.contract)
+    # The tool's preconditions are made anew, since those of the old inputs say nothing about these.
+    asked = replace(action.contract, preconditions=added_by_caller(action))
+    checked, terms, _ = _validate(tool, as_given(action), asked)
     if checked.problem:
         return then(action, "rejected", now, "kernel", checked.problem)
     job.parsed, job.text = checked.parsed, checked.text
@@ -167,6 +171,11 @@ def as_given(action: Action) -> Any:
     return first.real("given", first.real("inputs"))
 
 
+def added_by_caller(action: Action) -> tuple[Precondition, ...]:
+    """The preconditions that are not the tool's own."""
+    return tuple(Precondition(**item) for item in action._entries[0].sealed.get("added", ()))
+
+
 def check_same(recorded: Action, again: Action) -> None:
     """Raise unless a second proposal under a key is the one that the key already names."""
     if recorded.tool != again.tool:
@@ -192,21 +201,25 @@ def no_such_tool(name: str, tools: ToolRegistry) -> str:
     return f"There is no tool named {name!r}. The tools are: {', '.join(names) or 'none'}."
 
 
-def _validate(tool: Tool, inputs: Any, asked: ActionContract) -> tuple[Checked, ActionContract]:
+def _validate(
+    tool: Tool, inputs: Any, asked: ActionContract
+) -> tuple[Checked, ActionContract, list[Precondition]]:
+    """The inputs, the terms, and the preconditions that ``asked`` adds to the tool's."""
     output_shape(tool)  # A missing schema must show before the tool has had its effect.
-    terms = tightened(tool._contract, asked)
-    secret = terms.data_sensitivity == "secret"
+    secret = "secret" in (tool.data_sensitivity, asked.data_sensitivity)
     checked = check_inputs(tool.name, tool._input, inputs, marked=tool._has_secrets, all_secret=secret)
+    own = tool._contract
     if callable(tool.preconditions) and not checked.problem:
         try:
-            own = ActionContract(preconditions=tool.preconditions(checked.parsed))
+            own = replace(own, preconditions=checked_preconditions(tool.preconditions(checked.parsed) or ()))
         except Exception as error:
             cause = scrub(f"{type(error).__name__}: {error}", hidden_texts(checked.inputs, checked.shown))
-            return checked._replace(
-                problem=f"The preconditions of {tool.name} cannot be made. {cause}"
-            ), terms
-        terms = tightened(replace(own, data_sensitivity="public"), terms)
-    return checked, terms
+            checked = checked._replace(problem=f"The preconditions of {tool.name} cannot be made. {cause}")
+    return (
+        checked,
+        tightened(own, asked),
+        [item for item in asked.preconditions if item not in own.preconditions],
+    )
 
 
 def _instead(given: Any) -> str:

@@ -26,6 +26,7 @@ class Tool:
 
     ``inputs`` is a JSON Schema or a pydantic model. ``sandbox`` and ``effects`` are required, unless the tool
     is ``undeclared``, which assumes the worst. ``preconditions`` is a list, or a function from inputs to one.
+    A ``precondition_checker`` checks those in place of the kernel's, which still checks what a caller adds.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Tool:
     data_sensitivity: str | None
     output_schema_key: str | None
     preconditions: tuple[Precondition, ...] | Callable[[Any], Preconditions]
+    precondition_checker: Callable[[Precondition], Any] | None
     timeout: float | None
     idempotent: bool
     isolate: bool
@@ -72,6 +74,7 @@ class Tool:
         data_sensitivity: str | None = None,
         output_schema_key: str | None = None,
         preconditions: Preconditions | Callable[[Any], Preconditions] = (),
+        precondition_checker: Callable[[Precondition], Any] | None = None,
         timeout: float | None = None,
         idempotent: bool | None = None,
         isolate: bool = False,
@@ -92,7 +95,7 @@ class Tool:
         own["description"] = (
             (signature.description if signature else "") if description is None else description
         )
-        own["hints"] = dict(hints or {})
+        own.update(hints=dict(hints or {}), precondition_checker=precondition_checker)
         try:
             self._set_reach(sandbox, effects, permissions, commands)
             self._set_terms(reversibility, required_trust_level, idempotent, preconditions)
@@ -150,6 +153,8 @@ class Tool:
             isinstance(self.timeout, int | float) and 0 < self.timeout < 1e9
         ):
             raise DeclarationError(f"timeout is a number of seconds above 0, or None, not {self.timeout!r}.")
+        if self.precondition_checker is not None and not callable(self.precondition_checker):
+            raise DeclarationError("precondition_checker is a function that takes a precondition.")
         if idempotent is None:
             idempotent = not self.undeclared and not self.effects and self.sandbox == "read"
         if not isinstance(idempotent, bool):
