@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import os
 import secrets
 import threading
 import weakref
@@ -24,6 +25,9 @@ def import_llama() -> Any:
                 f"The connector 'local' needs the extra 'local' ({package} is missing). "
                 "From a clone, run: uv pip install './packages/agent-core[local]'"
             )
+    # libgomp reads this once, as it loads. Its own long spin makes a busy machine several times slower.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     try:
         return importlib.import_module("xllamacpp")
     except ImportError as error:
