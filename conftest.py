@@ -19,8 +19,10 @@ os.environ.update(
 
 pytest_plugins = [
     "support.postgres",
+    "support.temporal",
     "support.provider",
     "support.small_model",
+    "support.sandboxes",
     "support.service",
     "support.oauth_server",
 ]

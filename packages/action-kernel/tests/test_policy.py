@@ -114,7 +114,8 @@ def test_a_failure_shows_no_value_from_the_call(when):
     ],
 )
 def test_a_condition_reads_the_whole_call(when):
-    pay = Tool(name="pay", sandbox="read", effects=["external_call"], permissions=["network.egress"])
+    declared = {"sandbox": "read", "effects": ["external_call"], "permissions": ["network.egress"]}
+    pay = Tool(name="pay", execute=lambda inputs, ctx: None, **declared)
     inputs = {"a b": 1, "to": [{"name": "Ada"}]}
     policy = rules({"when": when, "decision": "allow"})
     decision = decide(policy, pay, inputs, user_id="u-1", agents=["root", "child"])
@@ -187,7 +188,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         (RULE + "    id: a\n  - {id: a, tools: u, decision: deny}\n", 5, "already used on line 2"),
         (RULE + "examples:\n  - {tool: t, expect: ask}\n  - {tool: t, expect: allow}\n", 6, "gets ask"),
         (RULE + "examples:\n  - {tool: t, expect: ask, rule: other}\n", 5, "by rule 'other'"),
-        pytest.param("rules: " + "[" * 100_000, 1, "nested", id="deep"),
+        pytest.param("rules: " + "[" * 100_000, 1, "Flatten", id="deep"),
         pytest.param(BOMB, 19, "aliases", id="aliases"),
     ],
 )
@@ -228,6 +229,7 @@ def test_the_cel_engine_is_imported_only_for_a_condition():
     code = (
         "import sys; from handrail_action_kernel import Policy\n"
         "Policy.from_yaml('rules: [{tools: t, decision: ask}]'); print('cel_expr_python' in sys.modules)\n"
-        "Policy.from_yaml('rules: [{when: inputs.a, decision: ask}]'); print('cel_expr_python' in sys.modules)"
+        "Policy.from_yaml('rules: [{when: inputs.a, decision: ask}]')\n"
+        "print('cel_expr_python' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "True"]

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from handrail_action_kernel import Policy, Sandbox, command_tool, list_files, read_file, write_file
-from support.sandboxes import backend, call, payload, root, write  # noqa: F401
+from support.sandboxes import call, payload, write
 
 pytestmark = pytest.mark.anyio
 

@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from handrail_action_kernel import Sandbox, SandboxError, ToolSuspended
-from support.sandboxes import backend, call, marked, payload, root, runner, until, write  # noqa: F401
+from support.sandboxes import call, marked, payload, runner, until, write
 
 pytestmark = pytest.mark.anyio
 
@@ -93,7 +93,8 @@ async def test_a_wrong_command_is_refused_with_the_cause(backend, root, argv, op
         ("while True: pass", {"max_seconds": 0.3}, "over 0.3 s"),
         ("while True: print('x' * 999)", {"max_output": 100_000}, "max_output"),
         (
-            "import mmap, time\nm = mmap.mmap(-1, 80 << 20)\nfor _ in range(80): m.write(bytes(1 << 20))\ntime.sleep(60)",
+            "import mmap, time\nm = mmap.mmap(-1, 80 << 20)\n"
+            "for _ in range(80): m.write(bytes(1 << 20))\ntime.sleep(60)",
             {"max_memory": 50 << 20},
             "max_memory",
         ),

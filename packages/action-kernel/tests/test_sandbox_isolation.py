@@ -12,7 +12,7 @@ import pytest
 from pydantic import BaseModel
 
 from handrail_action_kernel import OutcomeUnknown, Sandbox, Tool, ToolContext, ToolError, tool
-from support.sandboxes import backend, call, payload, root, runner, write  # noqa: F401
+from support.sandboxes import call, payload, runner, write
 
 pytestmark = pytest.mark.anyio
 

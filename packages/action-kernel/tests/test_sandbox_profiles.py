@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from handrail_action_kernel import Policy, Sandbox, run_command, tool
-from support.sandboxes import backend, call, payload, root, runner, write  # noqa: F401
+from support.sandboxes import call, payload, runner, write
 
 pytestmark = pytest.mark.anyio
 
@@ -114,7 +114,8 @@ async def test_the_network_needs_the_egress_permission(backend, root, egress, wa
         if egress:
             assert udp.recv(1) == b"x"
         else:
-            pytest.raises(BlockingIOError, udp.recv, 1)
+            with pytest.raises(BlockingIOError):
+                udp.recv(1)
 
 
 async def test_secrets_and_the_store_are_hidden_inside_the_root(backend, root):

@@ -10,8 +10,7 @@ import pytest
 from handrail import Agent, Connector, ConnectorRegistry, Identity, Policy, execute_python
 from handrail.testing import ScriptedModel, call
 from handrail_action_kernel import Sandbox
-from support.sandboxes import backend, root, until, write  # noqa: F401
-from support.service import serve  # noqa: F401
+from support.sandboxes import until, write
 
 pytestmark = pytest.mark.anyio
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import re
 from collections.abc import Collection, Iterator
@@ -83,7 +82,9 @@ class Node:
             raise self.error(f"{what} must be a mapping. Its keys are: {', '.join(known)}.")
         for key, node in self.value.items():
             if key not in known:
-                close = difflib.get_close_matches(key.lower(), known, n=1)
+                from difflib import get_close_matches
+
+                close = get_close_matches(key.lower(), known, n=1)
                 fix = f"Did you mean {close[0]!r}?" if close else f"The keys are: {', '.join(known)}."
                 raise node.error(f"unknown key {key!r} in {what}. {fix}")
         for key in required:
@@ -114,7 +115,8 @@ def parse(source: str | bytes, path: str) -> Node:
         roots = [reader.node(event, 0) for event in events if isinstance(event, yaml.NodeEvent)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        raise PolicyError(f"not valid YAML: {error.problem}. {_QUOTE}", path, line) from None
+        fix = "Flatten it." if "nesting" in str(error.problem) else _QUOTE
+        raise PolicyError(f"not valid YAML: {error.problem}. {fix}", path, line) from None
     except (yaml.YAMLError, UnicodeError) as error:
         problem = str(error).partition("\n")[0]
         raise PolicyError(f"not readable as text ({problem}). Save it as UTF-8.", path) from None

@@ -10,7 +10,7 @@ from typing import Any
 # Each field has the value that it takes for a tool that declares nothing, and so shows its type.
 TOOL: dict[str, Any] = {
     "name": "",
-    "sandbox": None,
+    "sandbox": "controlled-shell",
     "effects": ["world_state_change", "external_call"],
     "permissions": [],
     "reversibility": "irreversible",

@@ -102,9 +102,12 @@ def imagined_call(
     declared = facts.TOOL | {"undeclared": "effects" not in tool}
     if tool.get("effects") == []:
         declared |= {"reversibility": "reversible", "required_trust_level": 0}
+        declared["idempotent"] = tool.get("sandbox") == "read"
     declared |= tool
     implied = {key: declared[key] for key in ("effects", "reversibility")}
     implied["required_level"] = declared["required_trust_level"]
+    if declared["effects"] in ([], ["world_state_change"]):
+        implied["blast_radius"] = "project" if declared["effects"] else "self"
     return SimpleNamespace(
         tool=tool["name"],
         inputs=inputs,

@@ -85,7 +85,7 @@ def _every_command(command: Command, depth: int) -> Iterator[tuple[list[str], bo
     if depth > _MAX_NESTING:
         raise ValueError(f"the command nests over {_MAX_NESTING} shells deep")
     line = _parse(command)
-    inner = [text[start.start() :] for text in line.expanded if (start := re.search(r"\$\(|`", text))]
+    inner = [text[found.start() :] for text in line.expanded if (found := re.search(r"\$\(|`", text))]
     for words in line.commands:
         start = next((n for n, w in enumerate(words) if w not in _KEYWORDS and not _ASSIGNMENT.match(w)), 0)
         launches = words[start].rpartition("/")[2] in _LAUNCHERS

@@ -57,11 +57,8 @@ def confine(layout: Layout, plan: dict[str, Any]) -> list[str]:
             options += ["--perms", "0111", "--tmpfs", str(path)]
             sealed.append(str(path))
         else:
-            options += [
-                "--ro-bind",
-                "/dev/null",
-                str(path),
-            ]  # Mounted without devices, so it cannot be opened.
+            # Mounted without devices, so it cannot be opened.
+            options += ["--ro-bind", "/dev/null", str(path)]
     for link in layout.links:
         if not layout.access(link.parent):
             options += ["--symlink", os.readlink(link), str(link)]

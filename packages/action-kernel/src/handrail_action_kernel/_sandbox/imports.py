@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 def source_files(tool: Tool) -> list[Path]:
     """The file that defines the tool, if it has one."""
-    code = getattr(inspect.unwrap(tool.function or tool.execute), "__code__", None)
+    function = tool.function or tool.execute
+    code = getattr(inspect.unwrap(function), "__code__", None) if function else None
     return [Path(code.co_filename).absolute()] if code and os.path.isfile(code.co_filename) else []
 
 

@@ -76,7 +76,7 @@ async def _run_for(sandbox: Sandbox, tool: Tool, asked: dict[str, Any]) -> dict[
             raise SandboxError(
                 f"An isolated '{tool.sandbox}' tool may start nothing. Use 'controlled-shell'."
             )
-        options = {name: asked.get(name) for name in ("cwd", "env", "timeout")}
+        options: dict[str, Any] = {name: asked.get(name) for name in ("cwd", "env", "timeout")}
         done = await run_process(sandbox, tool, asked["argv"], stdin=bytes.fromhex(asked["stdin"]), **options)
     except SandboxLimitError as error:
         return {"error": str(error), "result": asdict(error.result)}

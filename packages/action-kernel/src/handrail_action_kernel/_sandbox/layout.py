@@ -80,7 +80,7 @@ def lay_out(
     importable: Sequence[Path],
     sources: Sequence[Path],
 ) -> Layout:
-    """The layout of one process. ``sources`` is the tool's own code, and ``importable`` what it may import."""
+    """The layout of one process. ``sources`` is the tool's code, and ``importable`` what it may import."""
     root = project_root(sandbox)
     layout = Layout(root, network, profile == "controlled-shell", [real(program) for program in programs])
     layout.rules[root] = Access.WRITE if profile in ("write-local", "controlled-shell") else Access.READ

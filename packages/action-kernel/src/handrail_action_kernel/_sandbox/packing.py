@@ -24,9 +24,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # Under the function's name its module holds the Tool, so pickle would not know it for the same.
         module = sys.modules.get(value.__module__) if inspect.isfunction(value) else None
         if module and module.__name__ != "__main__" and vars(module).get("__file__"):
-            declared = vars(module).get(value.__qualname__)
+            name = value.__qualname__
+            declared = vars(module).get(name)
             if isinstance(declared, Tool) and declared.function is value:
-                return find_code, (module.__name__, value.__qualname__)
+                return find_code, (module.__name__, name)
         return super().reducer_override(value)
 
 

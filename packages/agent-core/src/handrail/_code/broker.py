@@ -155,8 +155,8 @@ class Broker:
     def account(self) -> str:
         """What became of the requests that change something, so that the model repeats none."""
         lines = [
-            f"{position}. {action.tool} {action.inputs.get('method')} {action.inputs.get('path')}: {action.phase}"
-            for position, action in enumerate(self._made, 1)
+            f"{n}. {action.tool} {action.inputs.get('method')} {action.inputs.get('path')}: {action.phase}"
+            for n, action in enumerate(self._made, 1)
             if action.inputs.get("method") not in READ_METHODS
         ]
         return (

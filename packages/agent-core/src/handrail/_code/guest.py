@@ -129,7 +129,7 @@ def _record_clock_and_chance(host: Host) -> Callable[..., Any]:
     def now(tz: datetime.tzinfo | None = None) -> datetime.datetime:
         return datetime.datetime.fromtimestamp(time.time(), tz)
 
-    # The classes are built in and cannot be changed. Only the code gets stand-ins: libraries need the real ones.
+    # The classes are built in and cannot be changed. Only the code gets stand-ins, not libraries.
     dates = types.ModuleType("datetime")
     vars(dates).update(
         vars(datetime),

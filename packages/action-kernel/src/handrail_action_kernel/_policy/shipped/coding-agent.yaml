@@ -47,12 +47,12 @@ rules:
     decision: deny
     reason: That file may hold secrets
 
-  # Add this file's name here if it is not policy.yaml.
+  # If you move this file, change its name here and in the examples.
   - id: keep-the-gate
     tools: *writers
     when: >-
       [?inputs.?file_path, ?inputs.?notebook_path, ?inputs.?path].exists(path,
-        inside(path, ['policy.yaml', '.claude', '.mcp.json']) || real_path(path).matches(r'(?i)/\.git(/|$)'))
+        inside(path, ["policy.yaml", '.claude', '.mcp.json']) || real_path(path).matches(r'(?i)/\.git(/|$)'))
     decision: deny
     reason: An agent may not edit its own policy, its settings or .git
 
@@ -66,7 +66,7 @@ examples:
   - {tool: Read, inputs: {file_path: src/app.py}, expect: allow}
   - {tool: Read, inputs: {file_path: .env}, expect: deny, rule: no-secrets}
   - {tool: Edit, inputs: {file_path: src/app.py}, expect: allow}
-  - {tool: Edit, inputs: {file_path: policy.yaml}, expect: deny, rule: keep-the-gate}
+  - {tool: Edit, inputs: {file_path: "policy.yaml"}, expect: deny, rule: keep-the-gate}
   - {tool: Bash, inputs: {command: git log --oneline | head -5}, expect: allow}
   - {tool: Bash, inputs: {command: ls && touch x}, expect: ask}
   - {tool: Bash, inputs: {command: git push origin --force}, expect: deny, rule: never-run}
