@@ -3,12 +3,13 @@
 import json
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from handrail_action_kernel import ActionKernel, Policy, PolicyError, Tool
+from handrail_action_kernel import ActionKernel, ApprovalError, Policy, PolicyError, Tool
 from support.decide import decide, holds
 
 REFUNDS = """\
@@ -76,7 +77,7 @@ def test_a_name_matches_exactly_unless_a_glob_is_typed():
         ("inputs.amount > 100", {"amount": "900"}, "wrong type"),
         ("inputs.amount > 100", {"amount": None}, "wrong type"),
         ("inputs.to.endsWith('@a.example')", {"to": "x@a.example\0@b.example"}, "NUL"),
-        ("inputs.ids.all(n, n >= 0)", {"ids": list(range(20_000))}, "budget"),
+        ("inputs.ids.all(n, n >= 0)", {"ids": list(range(20_000))}, "10,000 items"),
     ],
 )
 def test_a_condition_that_fails_denies_with_the_rules_id(verdict, when, inputs, cause):
@@ -135,6 +136,45 @@ def test_a_wait_is_written_in_seconds_or_with_a_unit(text, seconds):
 
 
 @pytest.mark.anyio
+async def test_an_ask_is_answered_only_by_its_approvers_and_only_in_time():
+    now = [datetime(2026, 1, 1, tzinfo=UTC)]
+    policy = rules({"tools": "pay", "decision": "ask", "approvers": ["ops", "agent"], "expires_in": "2h"})
+    pay = Tool(name="pay", undeclared=True, execute=lambda inputs, ctx: "paid")
+    async with ActionKernel(policy, tools=[pay], clock=lambda: now[0]) as kernel:
+        prompt, late = [await kernel.call(pay, {}, proposed_by="agent") for _ in range(2)]
+        for name in ("intern", "agent"):
+            with pytest.raises(ApprovalError, match=name):
+                await kernel.approve(prompt.id, approver_id=name)
+        now[0] += timedelta(minutes=119)
+        assert (await kernel.execute(await kernel.approve(prompt.id, approver_id="ops"))).phase == "completed"
+        now[0] += timedelta(minutes=2)
+        assert (await kernel.get(late.id)).phase == "expired"
+
+
+@pytest.mark.parametrize(
+    "declared",
+    [
+        {"undeclared": True},
+        {"sandbox": "read", "effects": []},
+        {"sandbox": "write-local", "effects": ["world_state_change"], "permissions": ["fs.write"]},
+        {"sandbox": "read", "effects": ["publication"], "required_trust_level": 4},
+    ],
+)
+def test_an_example_sees_what_a_real_call_of_that_tool_would(declared):
+    real = Tool(name="t", execute=lambda inputs, ctx: None, **declared)
+    action = ActionKernel(None).propose(tool=real, inputs={}, proposed_by="agent").to_json()
+    del action["declaration"]["fingerprint"], action["contract"]["preconditions"]
+    facts = [
+        f"{owner}.{key} == {json.dumps(value)}"
+        for owner, part in (("tool", "declaration"), ("contract", "contract"))
+        for key, value in action[part].items()
+    ]
+    example = {"tool": {"name": "t", **declared}, "expect": "allow"}
+    policy = rules({"when": " && ".join(facts), "decision": "allow"}, examples=[example])
+    assert decide(policy, real).verdict == "allow"
+
+
+@pytest.mark.anyio
 async def test_observe_mode_runs_the_call_and_records_what_would_have_held():
     kernel = ActionKernel(Policy.from_yaml("mode: observe\n" + REFUNDS))
     refund = Tool(name="issue_refund", undeclared=True, execute=lambda inputs, ctx: "sent")
@@ -183,6 +223,12 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         (RULE + "    when: tool.efects == []\n", 4, "tool.effects"),
         (RULE + "    when: size(inputs.a)\n", 4, "not true or false"),
         (RULE + "    when: ! inputs.safe\n", 4, "quotes"),
+        (RULE + "    when: inputs.a == “b”\n", 4, "curly quotes"),
+        (RULE + "    when: inputs.a\xa0> 1\n", 4, "no-break"),
+        ("rules:\n  - {tools: [“rm”], decision: deny}\n", 2, "curly quotes"),
+        ("rules:\n  - {tools: [rm\u200b], decision: deny}\n", 2, "invisible"),
+        ("default:\xa0deny\nrules: []\n", 2, "no-break"),
+        ("```yaml\ndefault: deny\n```\n", 1, "Markdown fence"),
         (RULE + "    expires_in: soon\n", 4, "15m"),
         (RULE + "    expires_in: 5 months\n", 4, "15m"),
         (RULE + "    id: a\n  - {id: a, tools: u, decision: deny}\n", 5, "already used on line 2"),
@@ -194,7 +240,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
 )
 def test_a_mistake_is_refused_at_load_with_file_and_line(tmp_path, text, line, words):
     path = tmp_path / "policy.yaml"
-    path.write_text(text)
+    path.write_text(text, encoding="utf-8")
     with pytest.raises(PolicyError) as refusal:
         Policy.from_file(path)
     assert str(refusal.value).startswith(f"{path}:{line}: ")

@@ -50,6 +50,18 @@ def test_relative_paths_start_at_the_root(project):
     assert holds("real_path(inputs.path).endsWith('/workshop/a')", root="work", path="out/a") is True
 
 
+def test_a_path_longer_than_any_real_one_is_denied(project):
+    assert "4,096" in holds("inside(inputs.path, 'work')", path="work/" + "a/" * 3000)
+
+
+def test_a_secret_is_known_by_its_name_or_by_where_it_leads(project):
+    (project / "alias").symlink_to("work/tls.key")
+    names = [".env", "work/.ssh/config", "alias", "--file=.env", ".env.example", "id_rsa.pub", "work/env.py"]
+    assert [name for name in names if holds("is_secret(inputs.path)", path=name) is True] == names[:4]
+    assert holds("is_secret(inputs.paths)", paths=["a", 1, None, ".env"]) is True
+    assert holds("is_secret(inputs.path)", root="site.env/app", path="main.py") is False
+
+
 LISTED = "only_runs(inputs.command, ['ls', 'git status'])"
 
 

@@ -19,6 +19,8 @@ _ARITHMETIC = {"_+_": operator.add, "_-_": operator.sub, "_*_": operator.mul, "_
 _ORDER = ("_<_", "_<=_", "_>_", "_>=_")
 _MIXED = ([_T.INT, _T.DOUBLE], [_T.DOUBLE, _T.INT])
 
+_TOO_LONG = "it loops over more than 10,000 items. Send a shorter list"
+
 _ROOT = re.compile(r"\b(?:inputs|tool|contract|user_id|agents)\b")
 _FIELD = re.compile(r"\binputs\b(?:\.\??(\w++)(?!\s*\())?")
 
@@ -38,7 +40,7 @@ class Condition:
         try:
             result = self._program.eval(None, facts.variables(action, self._roots, self._fields))
         except (ValueError, OverflowError, RuntimeError) as error:
-            return str(error)
+            return _TOO_LONG if "Iteration budget" in str(error) else str(error)
         value = result.value()
         if value is True or value is False:
             return value
@@ -116,6 +118,7 @@ def _environment(root: str, operators: dict[str, cel.FunctionDecl]) -> cel.Env:
         functions=[
             *operators.values(),
             _declare("inside", _T.BOOL, [[_T.STRING, kind] for kind in either], partial(paths.inside, root)),
+            _declare("is_secret", _T.BOOL, [[_T.STRING], [_T.List(_T.DYN)]], partial(paths.is_secret, root)),
             _declare("real_path", _T.STRING, [[_T.STRING]], partial(paths.real_path, root)),
             _declare("only_runs", _T.BOOL, pairs, shell.only_runs),
             _declare("may_run", _T.BOOL, pairs, shell.may_run),

@@ -20,6 +20,13 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,300})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _QUOTE = "Indent with spaces, and put quotes round a value that starts with * or ! or holds ': '."
 
+_CURLY = "\u2018\u2019\u201c\u201d"
+_PASTED = {
+    f"[{_CURLY}]": "It has curly quotes: type straight ones.",
+    "[\xa0\u2000-\u200f\u202f\u2060\u3000\ufeff]": "It has a no-break or invisible space: type it again.",
+    "(?m)^```": "It has a Markdown fence: remove the ``` lines.",
+}
+
 
 class PolicyError(KernelError, ValueError):
     """A policy that cannot be loaded. ``path`` and ``line`` say where."""
@@ -28,6 +35,11 @@ class PolicyError(KernelError, ValueError):
         super().__init__(f"{path}:{line}: {problem}" if line else f"{path}: {problem}")
         self.path = path
         self.line = line
+
+
+def pasted(text: str) -> str:
+    """Advice on what a word processor or a web page has left in ``text``, if anything."""
+    return " ".join(advice for pattern, advice in _PASTED.items() if re.search(pattern, text))
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +87,14 @@ class Node:
         nodes = [self] if isinstance(self.value, str) else self.items(what)
         if not nodes:
             raise self.error(f"{what} is empty. Name at least one.")
-        return tuple(node.text(what) for node in nodes)
+        return tuple(node.name(what) for node in nodes)
+
+    def name(self, what: str) -> str:
+        """A name that is as it looks. Any other would match nothing, and so switch a deny rule off."""
+        text = self.text(what)
+        if not text.isprintable() or text[0] in _CURLY or "\uff0c" in text:
+            raise self.error(f"{what} has the name {text!a}. {pasted(text) or 'Type it again.'}")
+        return text
 
     def fields(self, what: str, known: Collection[str], required: Collection[str] = ()) -> dict[str, Node]:
         if not isinstance(self.value, dict):
@@ -115,7 +134,8 @@ def parse(source: str | bytes, path: str) -> Node:
         roots = [reader.node(event, 0) for event in events if isinstance(event, yaml.NodeEvent)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        fix = "Flatten it." if "nesting" in str(error.problem) else _QUOTE
+        text = source if isinstance(source, str) else source.decode("utf-8-sig", "replace")
+        fix = "Flatten it." if "nesting" in str(error.problem) else f"{_QUOTE} {pasted(text)}".strip()
         raise PolicyError(f"not valid YAML: {error.problem}. {fix}", path, line) from None
     except (yaml.YAMLError, UnicodeError) as error:
         problem = str(error).partition("\n")[0]

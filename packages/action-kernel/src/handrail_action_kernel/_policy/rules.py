@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from .._decision import Decision
 from . import facts
-from .document import Node
+from .document import Node, pasted
 
 if TYPE_CHECKING:
     from .conditions import Compiler, Condition
@@ -60,7 +60,8 @@ def read_rules(nodes: list[Node], root: str) -> list[Rule]:
             try:
                 condition = compiler.compile(source)
             except ValueError as error:
-                raise when.error(f"the condition of rule {name!r} is not valid: {error}") from None
+                problem = f"the condition of rule {name!r} is not valid: {error}\n{pasted(source)}"
+                raise when.error(problem.strip()) from None
         tools = fields["tools"].names("'tools'") if "tools" in fields else ("*",)
         rules[name] = Rule(name, node.line, tools, condition, _decision(name, fields))
     return list(rules.values())

@@ -18,6 +18,7 @@ rules:
     when: >-
       only_runs(inputs.command, ['ls', 'pwd', 'cat', 'head', 'tail', 'wc',
                                  'git status', 'git diff', 'git log', 'git show'])
+      && !is_secret(shell_words(inputs.command))
       && shell_words(inputs.command).all(word, word.startsWith('-')
         ? word.matches(r'^(-[a-zA-Z0-9]+|--(all|cached|graph|name-only|oneline|short|staged|stat)?)$')
         : inside(word, '.') && !word.matches(r'[*?\[]|^[=~]'))
@@ -31,12 +32,11 @@ rules:
   - id: no-secrets
     tools: ["*"]
     when: >-
-      ([?inputs.?file_path, ?inputs.?notebook_path, ?inputs.?path, ?inputs.?source, ?inputs.?glob]
-        + (tool == 'read_multiple_files' ? inputs.paths : [])
-        + (tool == 'Bash' ? shell_words(inputs.command) : []))
-        .exists(path, type(path) == string && [path, real_path(path)].exists(name,
-          name.matches(r'(?i)(^|[/:=])(\.env(\.[^/]*|\*)?|\.netrc|\.ssh|\.aws|id_(rsa|ecdsa|ed25519)|[^/ ]*\.(pem|key))(/|$)')
-          && !name.matches(r'\.env\.(example|sample|template)$')))
+      is_secret([?inputs.?file_path, ?inputs.?notebook_path, ?inputs.?path, ?inputs.?glob])
+      || (tool == 'read_multiple_files' && is_secret(inputs.paths))
+      || (tool == 'move_file' && is_secret([inputs.source, inputs.destination]))
+      || (tool == 'Bash' && only_runs(inputs.command, ['cat', 'head', 'tail', 'cp', 'source', 'git show'])
+        && is_secret(shell_words(inputs.command)))
     decision: deny
     reason: That file may hold secrets
 
