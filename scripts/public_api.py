@@ -21,6 +21,9 @@ from unittest.mock import patch
 
 import griffe
 
+from handrail import Inbox
+from handrail_action_kernel import Store
+
 ROOT = Path(__file__).resolve().parent.parent
 SNAPSHOT = ROOT / "tests/released/api.txt"
 REFRESH = "uv run scripts/public_api.py"
@@ -233,6 +236,7 @@ def route_entries(name: str, routes: Iterable[Any], prefix: str = "") -> Entries
 def _entries() -> Entries:
     python = PythonApi(file.parent for file in sorted(ROOT.glob("packages/*/src/*/__init__.py")))
     yield from python.entries(HANDED_OUT)
+    yield from route_entries("inbox", Inbox(Store(), identify=lambda request: None)._app.routes)
     for file in ROOT.glob("packages/*/pyproject.toml"):
         project = tomllib.loads(file.read_text("utf-8"))["project"]
         for extra in project.get("optional-dependencies", ()):

@@ -1,0 +1,131 @@
+"""A store that any release wrote can be read, verified and worked on by today's code.
+
+scripts/record_store.py made the stores in tests/released/. When a test here fails, add a migration or keep
+reading the old form. To record the store again would only hide the break from us.
+"""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from handrail_action_kernel import Store, action_id, run_command
+from handrail_action_kernel._phases import PHASES
+from released.shop import PASSWORD, RECEIPT, TOKEN, USER, Shop, restore
+from support.service import Service
+
+pytestmark = pytest.mark.anyio
+DUMPS = sorted(Path(__file__).parent.glob("released/store-*.sql"))
+
+
+@pytest.fixture(params=DUMPS, ids=lambda dump: dump.stem)
+def dump(request):
+    return request.param
+
+
+@pytest.fixture(params=["sqlite", "copied to postgres"])
+def url(request, dump, tmp_path):
+    old = restore(dump, tmp_path / "store.db")
+    if request.param == "sqlite":
+        return old
+    new = request.getfixturevalue("postgres_url")
+    assert run_command(["copy", old, new]) == 0
+    return new
+
+
+@pytest.fixture
+async def shop(url):
+    """The recorded store. Its chains hold before the test, and after today's code has added to them."""
+    assert run_command(["audit", "--verify", "--store", url]) == 0
+    with Service() as crm:
+        shop = Shop(url, crm=crm.url)
+        shop.crm = crm
+        async with shop.kernel:
+            yield shop
+    assert run_command(["audit", "--verify", "--store", url]) == 0
+
+
+def lost(old, new, at=""):
+    """Where ``new`` does not say what ``old`` said. It may have more keys."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [place for key in old for place in lost(old[key], new.get(key, ...), f"{at}/{key}")]
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [place for n, item in enumerate(old) for place in lost(item, new[n], f"{at}/{n}")]
+    return [] if old == new else [f"{at} was {old!r}, and is {new!r}"]
+
+
+def recorded(dump):
+    return json.loads(dump.with_suffix(".json").read_text("utf-8"))
+
+
+async def test_everything_reads_as_it_did(shop, dump):
+    assert lost(recorded(dump), json.loads(json.dumps(await shop.read()))) == []
+    assert await shop.data.files.get("receipts/B-1.pdf") == RECEIPT
+    export = json.dumps(await shop.data.export())
+    assert "B-2" in export and PASSWORD not in export and TOKEN not in export
+
+
+async def test_a_run_that_waited_in_a_sub_agent_goes_on_once_approved(shop):
+    waiting = await shop.agent.run("Refund B-2 700", key="waiting")
+    [pending] = waiting.pending
+    assert (pending.rule, list(pending.agents), shop.model.requests) == ("large", ["desk", "clerk"], [])
+
+    await shop.agent.approve(pending.id, approver_id="ops")
+    result = await shop.agent.continue_run(waiting.run_id)
+    assert (result.status, shop.done) == ("completed", ["refund B-2 700"])
+    assert '"refunded": 700' in result.text
+
+
+async def test_what_was_done_is_not_done_again(shop):
+    result = await shop.agent.run("Refund B-1 30", key="finished", session_id="chat")
+    inputs = {"order": "A-1", "amount": 10}
+    action = await shop.kernel.call("refund", inputs, key="completed", proposed_by="agent-1", user_id=USER)
+    assert (result.status, action.phase) == ("completed", "completed")
+    assert shop.done == shop.model.requests == []
+
+
+async def test_a_session_goes_on_with_its_history_and_the_users_token(shop):
+    result = await shop.agent.run("Who am I?", session_id="chat")
+    assert result.status == "completed"
+    asked, _, _, answered, _ = shop.model.requests[0].messages
+    assert asked.text == "Refund B-1 30" and '"refunded": 30' in answered.text
+    assert [request.headers["authorization"] for request in shop.crm.requests] == [f"Bearer {TOKEN}"]
+
+
+async def test_open_actions_can_be_finished(shop):
+    kernel = shop.kernel
+    for key in ("pending_approval", "secret"):
+        await kernel.approve(action_id(key, USER), approver_id="ops")
+    for key in ("pending_approval", "secret", "approved", "edited"):
+        assert (await kernel.advance(action_id(key, USER))).phase == "completed"
+    assert shop.done == ["refund A-1 200", f"set_password {PASSWORD}", "refund A-1 300", "refund A-1 150"]
+
+    assert (await kernel.report(action_id("executing", USER), result="paid")).phase == "completed"
+    for key in ("unknown", "crashed"):
+        assert (await kernel.settle(action_id(key, USER), happened=False, by="ops")).phase == "failed"
+
+
+def test_a_changed_store_is_noticed(dump, tmp_path):
+    changed = tmp_path / "changed.sql"
+    changed.write_text(dump.read_text("utf-8").replace("A good customer", "A bad customer"), "utf-8")
+    assert run_command(["audit", "--verify", "--store", restore(changed, tmp_path / "store.db")]) == 1
+    assert lost({"runs": [{"text": "a"}]}, {"runs": [{"words": "a"}]}) != []
+
+
+async def test_todays_format_is_recorded_with_every_phase(tmp_path):
+    store = Store(tmp_path / "new.db")
+    await store.put("any", "thing", {}, expected_version=0)
+    await store.aclose()
+    with closing(sqlite3.connect(store.path)) as database:
+        [(version,)] = database.execute("SELECT version FROM handrail_format")
+        tables = set(database.execute("SELECT name, sql FROM sqlite_master"))
+    dump = Path(__file__).parent / f"released/store-{version}.sql"
+    assert dump in DUMPS, "The format is new. Run `uv run scripts/record_store.py` and commit its files."
+    assert {action["phase"] for action in recorded(dump)["actions"].values()} == set(PHASES)
+
+    restore(dump, tmp_path / "old.db")
+    with closing(sqlite3.connect(tmp_path / "old.db")) as database:
+        old_tables = set(database.execute("SELECT name, sql FROM sqlite_master"))
+    assert tables == old_tables, "A released migration has changed. Add another instead."
