@@ -17,6 +17,9 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
 )
 
+# Many tests start Python processes, and each would otherwise compile all that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 pytest_plugins = [
     "support.postgres",
     "support.temporal",

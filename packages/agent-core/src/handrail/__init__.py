@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from ._errors import HandrailError as HandrailError
     from ._errors import ProviderError as ProviderError
     from ._errors import RunError as RunError
+    from ._fleet.client import Fleet as Fleet
+    from ._inbox.inbox import Inbox as Inbox
     from ._instructions import compose_instructions as compose_instructions
     from ._mcp import MCPServer as MCPServer
     from ._middleware import Middleware as Middleware
@@ -67,9 +69,11 @@ _EXPORTS = {
     "ConnectorError": "._connectors.errors",
     "ConnectorRegistry": "._connectors.registry",
     "Decision": "handrail_action_kernel",
+    "Fleet": "._fleet.client",
     "HandrailError": "._errors",
     "Identity": "._connectors.registry",
     "Image": "._models.messages",
+    "Inbox": "._inbox.inbox",
     "Limits": "._run.limits",
     "MCPServer": "._mcp",
     "Metrics": "._views.metrics",

@@ -20,6 +20,8 @@ _COMMANDS = {
     "continue": "Take a run on from where it waited or was cut off.",
     "cancel": "End a run, and withdraw what it waits for.",
     "audit": "Show who decided what in a run.",
+    "serve": "Open the inbox, a page on which people decide what waits.",
+    "worker": "Carry out an agent folder's runs, as one of a fleet.",
 }
 _KERNEL_COMMANDS = {
     "pending": "List the actions that wait for a person.",

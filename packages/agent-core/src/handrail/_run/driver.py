@@ -36,7 +36,7 @@ async def drive(blueprint: Blueprint, control: Control, order: Order) -> RunResu
                 break
             except (LeaseHeldError, LeaseLostError):
                 if order.on_recorded and (state := await read_state(store, run_id)).seq:
-                    _check_same_run(blueprint, order, state)
+                    check_same_run(blueprint, order, state)
                     order.on_recorded()
                 await anyio.sleep(POLL_SECONDS)
         # A cancel that came as the run stopped found the lease taken, and left the closing to us.
@@ -47,6 +47,18 @@ async def drive(blueprint: Blueprint, control: Control, order: Order) -> RunResu
     control.notify(run_id)
     pending = await pending_of(ActionKernel(None, store=store), state) if state.status == "waiting" else []
     return result_of(state, pending, blueprint.answer_type, warnings)
+
+
+async def record(blueprint: Blueprint, control: Control, order: Order) -> None:
+    """Put a run's start in the store, for someone else to drive."""
+    while not (state := await read_state(control.store, order.run_id)).seq:
+        try:
+            async with control.store.lease(events.stream_of(order.run_id)) as lease:
+                await _open(blueprint, control, order, lease)
+            return
+        except (LeaseHeldError, LeaseLostError):
+            await anyio.sleep(POLL_SECONDS)
+    check_same_run(blueprint, order, state)
 
 
 async def _drive_leased(
@@ -87,7 +99,7 @@ async def _open(blueprint: Blueprint, control: Control, order: Order, lease: Lea
     recorded = await read_events(store, run_id, missing_ok=True)
     if recorded:
         state = fold(run_id, recorded)
-        _check_same_run(blueprint, order, state)
+        check_same_run(blueprint, order, state)
         if state.start["previous"] and not state.finished:
             state = fold(run_id, recorded, await read_conversation(store, state.start["previous"]))
         return Journal(store, lease, state, control.notify)
@@ -112,7 +124,7 @@ async def _open(blueprint: Blueprint, control: Control, order: Order, lease: Lea
     return journal
 
 
-def _check_same_run(blueprint: Blueprint, order: Order, state: RunState) -> None:
+def check_same_run(blueprint: Blueprint, order: Order, state: RunState) -> None:
     if (order.message or order.user_id is not None) and state.user_id != order.user_id:
         raise RunError(f"Run {state.id} belongs to another user. Pass that user's user_id to continue it.")
     if state.start["agent"] != blueprint.name:
@@ -149,7 +161,7 @@ async def _work(scope: Scope) -> None:
 async def _pick_up(scope: Scope) -> bool:
     """Record that an earlier run goes on, unless there is nothing to go on with."""
     state = scope.state
-    if state.seq == 1:
+    if state.seq == 1 and scope.order.message:  # Else it lay in a queue, which is not time at work.
         return True
     before, now = state.conversation.tools, scope.toolbox.fingerprints
     if state.step and (differ := sorted(n for n in {*before, *now} if before.get(n) != now.get(n))):

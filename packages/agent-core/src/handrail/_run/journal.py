@@ -13,6 +13,9 @@ from handrail_action_kernel import Event, Lease, Store
 
 INDEX = "run"
 """The record space that lists runs, tagged by status. The stream is the truth; this finds it."""
+ROSTER = "run-roster"
+"""The record space of a fleet's unfinished runs. ``DUE`` tags those that a worker has or is to take."""
+DUE = "due"
 
 
 def fold(run_id: str, events: Iterable[Event], conversation: Conversation | None = None) -> RunState:
@@ -38,6 +41,14 @@ def no_such_run(run_id: str) -> RunError:
 async def read_state(store: Store, run_id: str) -> RunState:
     """Return a run's own state, without the earlier runs of its session."""
     return fold(run_id, await store.read(stream_of(run_id)))
+
+
+async def is_driven(store: Store, run_id: str) -> bool:
+    """Say whether a process is driving a run, or a fleet is about to."""
+    if await store.is_leased(stream_of(run_id)):
+        return True
+    entry = await store.get(ROSTER, run_id) if store.is_shared else None
+    return entry is not None and entry.tag == DUE
 
 
 async def read_conversation(store: Store, last_run_id: str | None) -> Conversation:

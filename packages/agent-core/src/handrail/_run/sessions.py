@@ -5,8 +5,7 @@ from __future__ import annotations
 from handrail._errors import RunError
 from handrail._run.closing import close_if_idle
 from handrail._run.control import Control
-from handrail._run.events import stream_of
-from handrail._run.journal import read_state
+from handrail._run.journal import is_driven, read_state
 from handrail._run.pending import describe, pending_of
 from handrail_action_kernel import ActionKernel, ConflictError
 
@@ -25,7 +24,7 @@ async def join(control: Control, session_id: str, run_id: str, user_id: str | No
         previous = record.value["run_id"]
         assert previous is not None
         # Asked before the stream is read, as a run takes its lease before its first event.
-        driven = previous != run_id and await store.is_leased(stream_of(previous))
+        driven = previous != run_id and await is_driven(store, previous)
         last = await read_state(store, previous)
         if driven and not last.finished:
             raise busy

@@ -11,7 +11,7 @@ import anyio
 
 from handrail._run.control import POLL_SECONDS, Control, Listener
 from handrail._run.events import EventType, Json, call_key, stream_of
-from handrail._run.journal import no_such_run
+from handrail._run.journal import is_driven, no_such_run
 from handrail._run.pending import current_action
 from handrail_action_kernel import ActionKernel, Event, action_id
 
@@ -85,7 +85,7 @@ async def follow(control: Control, run_id: str, listener: Listener, after: int) 
     while True:
         listener.woken.clear()
         # Asked before the read, so that a driver's last events are never missed.
-        driven = run_id in control.live or await store.is_leased(stream)
+        driven = run_id in control.live or await is_driven(store, run_id)
         for event in await store.read(stream, after=after):
             for piece in pieces(event.seq - 1):
                 yield piece

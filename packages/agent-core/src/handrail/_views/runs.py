@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import get_args
 
-from handrail._run.events import root_of, stream_of
-from handrail._run.journal import INDEX
+from handrail._run.events import root_of
+from handrail._run.journal import INDEX, is_driven
 from handrail._run.state import Status
 from handrail_action_kernel import Store
 
@@ -34,7 +34,7 @@ async def list_runs(store: Store, status: str | None, user_id: str | None, limit
         records = await store.records(INDEX, user_id=... if user_id is None else user_id, tag=tag, limit=page)
         for record in records[seen:]:
             now = record.tag or ""
-            if now == "running" and not await store.is_leased(stream_of(record.key)):
+            if now == "running" and not await is_driven(store, record.key):
                 now = "interrupted"
             if root_of(record.key) == record.key and status in (None, now):
                 agent, session_id = record.value["agent"], record.value["session_id"]

@@ -1,0 +1,1 @@
+"""Runs on many machines. Temporal queues and wakes them; the store says where each one stands."""

@@ -1,0 +1,144 @@
+"""One turn of a worker at a run: drive it if there is reason to, and say when to look again."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from handrail._blueprint import Blueprint
+from handrail._errors import HandrailError, ProviderError
+from handrail._run.control import Control
+from handrail._run.driver import drive
+from handrail._run.journal import DUE, ROSTER, read_state
+from handrail._run.pending import Pending, pending_of
+from handrail._run.scope import Order
+from handrail._run.state import RunState
+from handrail_action_kernel import ActionKernel, ConflictError, Record, Store, StoreError
+
+IDLE = "idle"
+FIRST_RECHECK = 10.0
+TRIES = 3
+TRIES_IN_AN_OUTAGE = 10
+_UNSTARTED_SECONDS = 120
+
+log = logging.getLogger("handrail")
+
+
+async def waits_of(store: Store, state: RunState) -> list[Pending]:
+    return await pending_of(ActionKernel(None, store=store), state) if state.status == "waiting" else []
+
+
+def given_up(entry: Record | None, state: RunState) -> str | None:
+    """Return the error over which the fleet gave a run up, unless the run has gone on since."""
+    if entry and entry.tag == IDLE and entry.value.get("seq") == state.seq and not state.finished:
+        return str(entry.value["error"])
+    return None
+
+
+async def can_move(store: Store, state: RunState, pending: list[Pending]) -> bool:
+    """Say whether the store holds anything that lets an unfinished run go on."""
+    control = Control(store)  # A new one, which knows only the wishes in the store.
+    if state.status == "paused":
+        return await control.wish(state.id) != "pause"
+    if state.status == "waiting" and [item.id for item in pending] == state.waits_for:
+        return await control.wish(state.id) == "cancel"
+    return True
+
+
+@dataclass
+class Turns:
+    blueprint: Blueprint
+    control: Control
+    deps: Any
+    recheck: float
+
+    async def take(self, run_id: str) -> float | None:
+        """Return the seconds until the run's next turn, or ``None`` if it needs no more. It never raises."""
+        try:
+            return await self._take(run_id)
+        except ConflictError:  # It was woken during this turn.
+            return 0
+        except Exception as error:
+            log.warning("Run %s will be looked at again. %s", run_id, _cause(error))
+            return min(FIRST_RECHECK, self.recheck)
+
+    async def _take(self, run_id: str) -> float | None:
+        store = self.control.store
+        entry = await store.get(ROSTER, run_id)
+        state = await read_state(store, run_id)
+        if entry is None:
+            if not state.seq:
+                log.warning("This store has no run %s. Give each store its own Temporal namespace.", run_id)
+            return None
+        if not state.seq:  # Its client is about to record it, or died first.
+            if _age(entry) < _UNSTARTED_SECONDS:
+                return min(FIRST_RECHECK, self.recheck)
+            await store.delete(ROSTER, run_id, expected_version=entry.version)
+            return None
+        if entry.tag == IDLE and not state.finished:
+            pending = await waits_of(store, state)
+            if given_up(entry, state) or not await can_move(store, state, pending):
+                return self._wait(entry, pending)
+            entry = await self._note(entry, DUE)
+        elif state.status == "paused" and not await can_move(store, state, []):
+            return self._wait(await self._note(entry, IDLE), [])
+        return await self._drive(entry)
+
+    async def _drive(self, entry: Record) -> float | None:
+        order = Order(run_id=entry.key, user_id=None, deps=self.deps, hold=0)
+        try:
+            result = await drive(self.blueprint, self.control, order)
+        except Exception as error:
+            return await self._failed(entry, error)
+        if result.status not in ("waiting", "paused"):
+            await self.control.store.delete(ROSTER, entry.key)
+            return None
+        if result.status == "paused" and self.control.paused:  # This worker is stopping. Another goes on.
+            return 0
+        return self._wait(await self._note(entry, IDLE), result.pending)
+
+    async def _failed(self, entry: Record, error: Exception) -> float:
+        state = await read_state(self.control.store, entry.key)
+        failures = 1 + (entry.value["failures"] if entry.value.get("step") == state.step else 0)
+        cause = _cause(error)
+        if failures < _tries_for(error):
+            await self._note(entry, DUE, step=state.step, failures=failures)
+            log.warning("Run %s was interrupted, and will be tried again. %s", entry.key, cause)
+            return min(2.0 ** (failures - 1), self.recheck)
+        await self._note(entry, IDLE, seq=state.seq, error=cause)
+        log.error("Run %s was interrupted, and stays so until it is continued. %s", entry.key, cause)
+        return self.recheck
+
+    async def _note(self, entry: Record, tag: str, **more: Any) -> Record:
+        value = {"agent": entry.value["agent"], **more}
+        return await self.control.store.put(
+            ROSTER, entry.key, value, expected_version=entry.version, user_id=entry.user_id, tag=tag
+        )
+
+    def _wait(self, entry: Record, pending: list[Pending]) -> float:
+        """Each wait is as long as all before it, up to ``recheck`` or the first expiry."""
+        now = datetime.now(UTC)
+        expiries = [
+            max((item.expires_at - now).total_seconds(), 0) + 0.1
+            for item in pending
+            if item.expires_at and item.kind == "approval"
+        ]
+        return min(max(_age(entry), FIRST_RECHECK), self.recheck, *expiries)
+
+
+def _age(entry: Record) -> float:
+    return (datetime.now(UTC) - entry.updated_at).total_seconds()
+
+
+def _tries_for(error: Exception) -> int:
+    passing = isinstance(error, ProviderError) and (
+        error.status is None or error.status in (408, 409, 429) or error.status >= 500
+    )
+    return TRIES_IN_AN_OUTAGE if passing else TRIES
+
+
+def _cause(error: Exception) -> str:
+    # Only our own messages are known to hold no secret.
+    return str(error) if isinstance(error, HandrailError | StoreError) else type(error).__name__
