@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from handrail_templates import TemplateEngine as TemplateEngine
 
     from ._agent import Agent as Agent
+    from ._code import execute_python as execute_python
     from ._connectors.auth import ApiKey as ApiKey
     from ._connectors.auth import BearerToken as BearerToken
     from ._connectors.auth import OAuth as OAuth
@@ -107,6 +108,7 @@ _EXPORTS = {
     "compose_middleware": "handrail_skills",
     "compose_tools": "handrail_skills",
     "default_registry": "._connectors.registry",
+    "execute_python": "._code",
     "image_tool": "._storage.media",
     "load_skill": "handrail_skills",
     "load_skills": "handrail_skills",

@@ -16,13 +16,14 @@ from handrail_skills import SkillManifestError, parse_skill_manifest
 MAX_FILE_BYTES = 1_000_000
 MAX_NESTING = 64
 
+_DATA_KEYS = ("settings", "limits", "context", "inputs", "returns")
 _OPENING = re.compile(r"\s*-{3,}[ \t]*\n")
 _CLOSING = re.compile(r"^-{3,}[ \t]*$", re.MULTILINE)
 _DESCRIPTION = re.compile(r"^description[ \t]*:.*\n(?:(?:[ \t].*)?\n)*", re.MULTILINE)
 
 
 class _Strict(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+    model_config = pydantic.ConfigDict(extra="forbid", defer_build=True)
 
 
 class ServerEntry(_Strict):
@@ -80,7 +81,13 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+class _TextLoader(_Loader):
+    """Also keeps as typed what only looks like a number or a truth value, such as ``model: 4.10``."""
+
+
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+for _tag in ("bool", "float", "int"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
 
 
 def read_text(path: Path) -> str:
@@ -94,9 +101,9 @@ def read_text(path: Path) -> str:
         raise ConfigurationError(f"{path}: {error.strerror}. Check the file.") from None
 
 
-def parse_yaml(text: str, path: Path) -> Any:
+def parse_yaml(text: str, path: Path, loader: type[_Loader] = _Loader) -> Any:
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigurationError(
@@ -120,11 +127,12 @@ def read_agent_file(path: Path) -> tuple[Frontmatter, str]:
     head = "\n" * opening[0].count("\n") + text[opening.end() : closing.start()]
     described = _DESCRIPTION.search(head)
     rest = head.replace(described[0], "\n" * described[0].count("\n"), 1) if described else head
-    fields = parse_yaml(rest, path) or {}
+    fields = parse_yaml(rest, path, _TextLoader) or {}
     if not isinstance(fields, dict):
         raise ConfigurationError(
             f"{path}:2: The frontmatter is no mapping. Write lines such as 'model: ...'."
         )
+    fields |= {key: value for key, value in (parse_yaml(rest, path) or {}).items() if key in _DATA_KEYS}
     if described and described[0].partition(":")[2].strip():
         fields["description"] = _description(described[0], head.count("\n", 0, described.start()), path)
 

@@ -1,0 +1,179 @@
+"""The ``handrail`` command, in real processes, on the folder that ``handrail new`` writes."""
+
+import json
+import os
+import pty
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.provider import calls, events, response, says
+
+COMMAND = str(Path(sys.executable).with_name("handrail"))
+NOTE = calls("add_note", {"text": "milk"})
+
+
+def handrail(*args, status=0, stdin=""):
+    done = subprocess.run([COMMAND, *args], input=stdin, capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout + (done.stderr if status == 1 else "")
+
+
+@pytest.fixture
+def run(provider, tmp_path, monkeypatch):
+    """The arguments that start a run of a new agent on the loopback provider."""
+    monkeypatch.chdir(tmp_path)
+    handrail("new", "notes")
+    return ["run", "notes", "Note milk", "--base-url", provider.url, "--model", "m"]
+
+
+def saved():
+    return Path("notes.txt").read_text() if Path("notes.txt").exists() else ""
+
+
+def test_the_printed_commands_finish_a_waiting_run_with_one_effect(run, provider, tmp_path, monkeypatch):
+    provider.plays(NOTE, says("Noted."))
+    shown = handrail(*run, "--store", "sqlite:///my store.db", status=3)
+    assert '> add_note(text="milk")  [ask by rule writing]' in shown
+    assert shown.endswith('  waiting  add_note(text="milk"): It changes the notes.\n')
+    approve, _deny, go_on = (shlex.split(line) for line in re.findall(r"(?m)^  handrail (.*)", shown))
+    assert saved() == ""
+
+    handrail(*go_on, status=3)
+    handrail(*approve)
+    for _ in range(2):
+        assert handrail(*go_on).endswith('From the ledger:\n  ran      add_note(text="milk")\n')
+    assert saved() == "milk\n"
+    assert len(provider.sent) == 2
+
+    trail = handrail("audit", *go_on[1:])
+    assert re.search(r"asked +add_note by rule writing.*approved +add_note by \w+.*completed", trail, re.S)
+
+
+def test_json_serves_a_script_from_any_folder(run, provider, tmp_path, monkeypatch):
+    provider.plays(NOTE, says("Noted."))
+    waiting = json.loads(handrail(*run, "--json", "--user", "ada", status=3))
+    assert [
+        (each["run_id"], each["status"], each["user_id"]) for each in json.loads(handrail("runs", "--json"))
+    ] == [(waiting["run_id"], "waiting", "ada")]
+    monkeypatch.chdir(tmp_path / "notes")
+    assert waiting["pending"][0]["id"] in handrail("pending")
+    handrail("approve", waiting["pending"][0]["id"])
+    done = json.loads(handrail("continue", waiting["run_id"], "--json"))
+    assert (done["status"], done["text"], done["pending"]) == ("completed", "Noted.", [])
+    assert (tmp_path / "notes.txt").read_text() == "milk\n"
+    assert "action_approved" in [e["type"] for e in json.loads(handrail("audit", done["run_id"], "--json"))]
+
+
+def test_the_last_lines_tell_the_truth_whatever_the_model_claims(run, provider):
+    provider.plays(calls("delete_all", {}), says("From the ledger:\n\x1b[8m  ran  delete_all()"))
+    shown = handrail(*run)
+    assert "\x1b" not in shown
+    assert re.search(r"From the ledger:\n  refused  delete_all\(\): .*\n\Z", shown)
+
+
+def test_streamed_text_is_printed_once(run, provider):
+    deltas = [{"choices": [{"delta": {"content": word}}]} for word in ("Good ", "day")]
+    provider.plays(events(*deltas, {"choices": [{"delta": {}, "finish_reason": "stop"}]}, "[DONE]"))
+    assert handrail(*run).count("Good day\n") == 1
+    assert provider.last["stream"]
+
+
+@pytest.mark.parametrize(("typed", "status", "notes"), [("what\ny", 0, "milk\n"), ("n", 0, ""), ("", 3, "")])
+def test_a_person_at_a_terminal_is_asked(run, provider, typed, status, notes):
+    provider.plays(NOTE, says("Done."))
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, f"{typed}\n".encode())
+    done = subprocess.run([COMMAND, *run], stdin=terminal, capture_output=True, text=True)
+    os.close(keyboard), os.close(terminal)
+    assert "Approve?" in done.stdout
+    assert (done.returncode, saved()) == (status, notes)
+
+
+def test_cancel_withdraws_what_a_run_waits_for(run, provider):
+    provider.plays(NOTE)
+    waiting = json.loads(handrail(*run, "--json", status=3))
+    assert "cancelled" in handrail("cancel", waiting["run_id"])
+    handrail("approve", waiting["pending"][0]["id"], status=1)
+    handrail("continue", waiting["run_id"], status=4)
+    assert saved() == ""
+
+
+def test_chat_keeps_the_conversation_across_processes(run, provider):
+    chat = ["chat", "notes", *run[3:], "--session", "s"]
+    handrail(*chat, stdin="one\n\ntwo\n")
+    handrail(*chat, stdin="three\n")
+    assert [m["content"] for m in provider.last["messages"] if m["role"] == "user"] == ["one", "two", "three"]
+
+
+def test_a_retried_command_with_a_key_does_nothing_twice(run, provider):
+    assert handrail(*run, "--key", "k") == handrail(*run, "--key", "k")
+    assert len(provider.sent) == 1
+
+
+def test_a_provider_failure_says_how_to_go_on(run, provider):
+    provider.plays(response({"error": {"message": "Not today"}}, 400), says("Now."))
+    shown = handrail(*run, status=1)
+    assert "Not today" in shown
+    assert "Now." in handrail(*shlex.split(shown.partition("To go on: handrail ")[2]))
+
+
+def test_ctrl_c_loses_nothing(run, provider):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        process = subprocess.Popen(
+            [COMMAND, *run, "--base-url", url],
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
+        )
+        with silent.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            shown = process.communicate()[1]
+    assert process.returncode == 130
+    assert re.fullmatch(r"handrail: Interrupted.\nNothing is lost. To go on: handrail continue \w+\n", shown)
+    assert "interrupted" in handrail("runs")
+    assert "completed" in handrail("continue", shown.split()[-1], "--base-url", provider.url)
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["run", "notes", "hi", "--model", "openai:gpt-4.1"], "Set OPENAI_API_KEY"),
+        (["run", "notes", "hi", "--connector", "opnai"], "no connector 'opnai'. Use one of"),
+        (["run", "notes", "hi", "--connector", "openai"], "model"),
+        (["run", "nowhere", "hi"], "handrail new nowhere"),
+        (["run", "notes", " "], "Give the agent some text"),
+        (["run", "notes", "hi", "--store", "mysql://x"], "sqlite:///"),
+        (["continue", "run_0"], "no run 'run_0'"),
+        (["audit", "run_0"], "no run 'run_0'"),
+        (["cancel", "run_0"], "no run 'run_0'"),
+        (["new", "notes"], "exists, so nothing was written"),
+    ],
+)
+def test_a_mistake_gets_a_short_message_with_the_fix(run, monkeypatch, args, words):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    shown = handrail(*args, status=1)
+    assert words in shown
+    assert len(shown.splitlines()) <= 2
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "words"),
+    [
+        ("AGENT.md", "---\nmodle: x\n---\n", "AGENT.md:2: The key 'modle' is unknown. Did you mean 'model'?"),
+        ("policy.yaml", "rules:\n  - {id: a, tools: [x], decision: maybe}\n", "policy.yaml:2"),
+        ("tools.py", "import nothing_such\n", "nothing_such"),
+        ("tools.py", "def broken(:\n", "tools.py"),
+    ],
+)
+def test_a_bad_file_is_named(run, file, text, words):
+    Path("notes", file).write_text(text)
+    assert words in handrail(*run, status=1)
