@@ -1,18 +1,47 @@
 # Conversations that the model sees before the real one. These calls never run.
-- - user: "Order #5820 came broken. Please refund it."
+# All follow one procedure: a model this small cannot choose between two.
+
+- - user: "Refund order #5820, it came broken."
   - tool: lookup_order
     arguments: {order_id: 5820}
     result: {order_id: 5820, total: 264.99}
   - tool: issue_refund
     arguments: {order_id: 5820, amount: 264.99}
-    error: Order 5820 was already refunded.
-  - assistant: Order 5820 was already refunded.
+    result: I refunded $264.99 for order 5820.
+  - assistant: I refunded $264.99 for order 5820.
 
-- - user: Can I get my money back for order 71?
+- - user: I want a refund for order 6
   - tool: lookup_order
-    arguments: {order_id: 71}
-    result: {order_id: 71, total: 18.5}
+    arguments: {order_id: 6}
+    result: {order_id: 6, total: 0}
   - tool: issue_refund
-    arguments: {order_id: 71, amount: 18.5}
-    result: I refunded $18.50 for order 71.
-  - assistant: I refunded $18.50 for order 71.
+    arguments: {order_id: 6, amount: 0}
+    error: There is no order 6.
+  - assistant: There is no order 6.
+
+- - user: Hello, the parcel is late. My order is 71902. Can I get my money back?
+  - tool: lookup_order
+    arguments: {order_id: 71902}
+    result: {order_id: 71902, total: 18.5}
+  - tool: issue_refund
+    arguments: {order_id: 71902, amount: 18.5}
+    result: I refunded $18.50 for order 71902.
+  - assistant: I refunded $18.50 for order 71902.
+
+- - user: please refund 93
+  - tool: lookup_order
+    arguments: {order_id: 93}
+    result: {order_id: 93, total: 0}
+  - tool: issue_refund
+    arguments: {order_id: 93, amount: 0}
+    error: Order 93 was already refunded.
+  - assistant: Order 93 was already refunded.
+
+- - user: I paid $50 for order no. 847 and would like a refund.
+  - tool: lookup_order
+    arguments: {order_id: 847}
+    result: {order_id: 847, total: 36.0}
+  - tool: issue_refund
+    arguments: {order_id: 847, amount: 36.0}
+    result: I refunded $36.00 for order 847.
+  - assistant: I refunded $36.00 for order 847.
