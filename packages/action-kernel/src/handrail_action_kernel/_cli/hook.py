@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import os
-import shlex
 import signal
 import sys
 import threading
@@ -22,9 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--deadline",
         type=_seconds,
-        default=20.0,
+        default=10.0,
         metavar="SECONDS",
-        help="block after this long (default: 20)",
+        help="block after this long (default: 10)",
     )
     parser.add_argument("--print-config", action="store_true", help="print the settings to paste, and stop")
 
@@ -39,6 +39,7 @@ def run(args: argparse.Namespace) -> int:
     watchdog.start()
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, lambda *_: _give_up("stopped before it could decide."))
+    gc.disable()  # The process is short, and collecting would take a tenth of its time.
     try:
         if output := _decide(args):
             print(json.dumps(output), flush=True)
@@ -47,13 +48,16 @@ def run(args: argparse.Namespace) -> int:
         return 2
     finally:
         watchdog.cancel()
+        gc.freeze()
+        gc.enable()
     return 0
 
 
 def _decide(args: argparse.Namespace) -> dict[str, Any]:
-    import anyio
+    import asyncio  # anyio's backend would add a sixth to the time, and a free SQLite store never needs it.
 
-    from .._policy import Policy
+    from .._store.location import default_store
+    from .._store.store import Store
     from ..adapters.claude_code import handle
 
     data = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
@@ -65,12 +69,14 @@ def _decide(args: argparse.Namespace) -> dict[str, Any]:
         raise ValueError(
             f"the input is not JSON ({error}). Claude Code sends it on standard input."
         ) from None
-    root = os.environ.get("CLAUDE_PROJECT_DIR") or (event.get("cwd") if isinstance(event, dict) else None)
-    policy = Policy.from_file(args.policy, root=root)
-    return anyio.run(lambda: handle(event, policy, store=args.store))
+    url = args.store or default_store()
+    store = Store(url)
+    # A store that is passed in stays open. SQLite's connection closes when it is dropped, without a thread.
+    return asyncio.run(handle(event, args.policy, store=url if store.is_shared else store))
 
 
 def _settings(args: argparse.Namespace) -> dict[str, Any]:
+    import shlex
     import sysconfig
 
     from .._policy import Policy
@@ -100,7 +106,7 @@ def _seconds(text: str) -> float:
 
 def _explain(problem: str) -> None:
     lines = "\n".join(map(printable, problem.split("\n")))
-    os.write(2, f"handrail-gate: blocked: {lines}\n".encode(errors="replace"))
+    os.write(2, f"handrail-gate: {lines}\n".encode(errors="replace"))
 
 
 def _give_up(problem: str) -> NoReturn:

@@ -6,10 +6,11 @@ import getpass
 import hashlib
 import json
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any
 
 from .. import (
@@ -19,8 +20,9 @@ from .. import (
     ApprovalError,
     ConflictError,
     DeclarationError,
-    InputError,
+    KeyConflictError,
     OutcomeUnknown,
+    OutputSchemaError,
     PhaseError,
     Policy,
     Store,
@@ -32,13 +34,14 @@ from .. import (
 )
 
 Gate = str | os.PathLike[str] | Callable[[Action], Any]
-Execute = Callable[[dict[str, Any]], Awaitable[Any]]
+Execute = Callable[[Any, bool], Awaitable[Any]]
+"""Runs the host's tool. It gets the inputs that the gate saw, and whether they differ from the call's."""
 
-# Two kinds of record. SHOWN: a host's call -> the action that it was last told about. PARKED: a tool and its
-# inputs -> an action that waits although its call was answered, for the next such call to take up.
-_SHOWN, _PARKED = "host-call", "host-parked"
+# SHOWN: a host's call -> the action that it was last told about. PARKED: a tool and its inputs -> an action
+# that waits although its call was answered, for the next such call to take up.
+_SHOWN, _PARKED, _SALT = "host-call", "host-parked", "host-salt"
 
-_callers: ContextVar[tuple[str, ...]] = ContextVar("handrail_callers", default=())
+_running: ContextVar[tuple[Call, ...]] = ContextVar("handrail_running", default=())
 
 
 def digest(*values: Any) -> str:
@@ -59,6 +62,20 @@ class Call:
     hints: Mapping[str, Any] = field(default_factory=dict)
     place: str | None = None
     """Where the call acts. With one, an ask is parked: its approval serves the next such call there."""
+    parks: bool = True
+    """False if the call only takes up what others have parked, because its own ask pauses the host."""
+    sent: Any = None
+    """The arguments before the host validated them, as validation may fill in new values each time."""
+
+    @cached_property
+    def content(self) -> str:
+        """What the call asks for."""
+        return digest(self.tool, self.inputs if self.sent is None else self.sent)
+
+    @property
+    def request(self) -> str:
+        """That, with who asks and where."""
+        return digest(self.place, self.user_id, self.agents, self.content)
 
 
 @dataclass
@@ -73,25 +90,17 @@ class Outcome:
 class Bridge:
     """Takes one host's calls through a kernel."""
 
-    def __init__(self, host: str, gate: Gate, store: str | Store | None) -> None:
+    def __init__(self, host: str, gate: Gate, store: str | Store | None, tools: Iterable[Tool] = ()) -> None:
         self.host = host
-        self.gate = Policy.from_file(gate) if isinstance(gate, str | os.PathLike) else gate
+        self._salt: str | None = None
+        gate = Policy.from_file(gate) if isinstance(gate, str | os.PathLike) else gate
         # The commands' store, so that a bare `handrail-gate approve` finds what waits.
-        self.kernel = ActionKernel(self.gate, store=default_store() if store is None else store)
+        self.kernel = ActionKernel(gate, tools=tools, store=default_store() if store is None else store)
 
     async def decide(self, call: Call) -> Action:
         """The call's action, recorded and decided but not run."""
         key = await self._key(call)
-        tool = _declare(call, None)
-        try:
-            action = await self.kernel.get(action_id(key, call.user_id))
-        except ActionNotFoundError:
-            try:
-                proposed = self.kernel.propose(tool=tool, inputs=call.inputs, **self._proposal(call, key))
-                action = await self.kernel.arbitrate(proposed)
-            except InputError:  # Only `call` records inputs that it refuses.
-                action = await self.kernel.call(tool, call.inputs, **self._proposal(call, key))
-        action = await self.latest(action)
+        action = await self._advance(call, key, None)
         await self._show(call, key, action)
         return action
 
@@ -107,15 +116,19 @@ class Bridge:
         """Take the call as far as it can go. What ``execute`` raises is recorded, then raised again.
 
         ``record`` gives the value as the ledger keeps it, or raises ``ToolError`` for one that means failure.
-        ``approved_by`` said yes in the host. ``pauses`` are the host's ways for a tool to stop and start again.
+        ``approved_by`` said yes in the host. ``pauses`` are how the host lets a tool stop and start again.
         """
+        if any(outer.id == call.id for outer in _running.get()):
+            raise DeclarationError(
+                f"Two gates stand before {call.tool!r}. Keep one; strictest(a, b) joins two policies."
+            )
         values: list[Any] = []
         errors: list[Exception] = []
 
-        async def body(inputs: Any, ctx: Any) -> Any:
-            token = _callers.set((*_callers.get(), *call.agents))
+        async def body(inputs: Any, changed: bool) -> Any:
+            token = _running.set((*_running.get(), call))
             try:
-                values.append(await execute(inputs))
+                values.append(await execute(inputs, changed))
             except OutcomeUnknown:
                 raise
             except Exception as error:
@@ -124,18 +137,20 @@ class Bridge:
                     raise ToolSuspended("The tool paused its host.") from error
                 raise
             finally:
-                _callers.reset(token)
+                _running.reset(token)
             return record(values[-1])
 
         key = await self._key(call)
-        tool = _declare(call, body)
-        action = await self.kernel.call(tool, call.inputs, **self._proposal(call, key))
-        # A yes counts only for the very action that the host was shown, not for other or edited inputs.
-        if await self._show(call, key, action) and approved_by and action.phase == "pending_approval":
-            with suppress(ApprovalError, PhaseError):
-                await self.kernel.approve(action.id, approver_id=approved_by, reason=f"in {self.host}")
-            action = await self.kernel.call(tool, call.inputs, **self._proposal(call, key))
-            await self._show(call, key, action)
+        try:
+            action = await self._advance(call, key, body)
+            # A yes counts only for the very action that the host was shown, not for other or edited inputs.
+            if await self._show(call, key, action) and approved_by and action.phase == "pending_approval":
+                with suppress(ApprovalError, PhaseError):
+                    await self.kernel.approve(action.id, approver_id=approved_by, reason=f"in {self.host}")
+                action = await self._advance(call, key, body)
+                await self._show(call, key, action)
+        except OutputSchemaError as error:  # What the ledger cannot keep reaches no model.
+            return Outcome(error.action)
         if errors:
             raise errors[-1]
         return Outcome(action, bool(values), values[-1] if values else None)
@@ -162,29 +177,51 @@ class Bridge:
 
     async def remember(self, call: Call, action: Action, key: str | None = None) -> None:
         """Let ``shown`` find the action."""
-        value = {"action": action.id, "key": key, "request": _request(call)}
+        value = {"action": action.id, "key": key, "request": call.request}
         name = digest(self.host, call.id)
         await self.kernel.store.put(
             _SHOWN, name, value, expected_version=None, user_id=call.user_id, durable=False
         )
 
-    def _proposal(self, call: Call, key: str) -> dict[str, Any]:
-        return {
-            "key": key,
-            "proposed_by": call.agents[-1],
-            "agents": (*_callers.get(), *call.agents),
-            "user_id": call.user_id,
-            "labels": {"host": self.host, "call": call.id},
-        }
+    async def _advance(self, call: Call, key: str, body: Execute | None) -> Action:
+        first = action_id(key, call.user_id)
+
+        async def propose(inputs: Any) -> Action:
+            return await self.kernel.call(
+                declare(call),
+                inputs,
+                key=key,
+                proposed_by=call.agents[-1],
+                agents=[name for each in (*_running.get(), call) for name in each.agents],
+                user_id=call.user_id,
+                labels={"host": self.host, "call": call.id},
+                deps=lambda seen, id: body and body(seen, id != first or inputs is not call.inputs),
+                execute=body is not None,
+            )
+
+        try:
+            return await propose(call.inputs)
+        except KeyConflictError:  # Only what validation filled in can differ, and the first values hold.
+            return await propose((await self.kernel.get(first)).inputs)
+
+    async def _own_key(self, call: Call) -> str:
+        """Keys are shown, so without the salt one could confirm a guess at a secret input."""
+        if self._salt is None:
+            store = self.kernel.store
+            while (found := await store.get(_SALT, "keys")) is None:
+                with suppress(ConflictError):
+                    await store.put(_SALT, "keys", os.urandom(16).hex(), expected_version=0)
+            self._salt = found.value
+        return f"{self.host}/{digest(self._salt, call.id, call.content)}"
 
     async def _key(self, call: Call) -> str:
         """Other inputs make another key, so they meet the gate afresh."""
         store = self.kernel.store
         shown = await store.get(_SHOWN, digest(self.host, call.id))
-        if shown and shown.value["key"] and shown.value["request"] == _request(call):
+        if shown and shown.value["key"] and shown.value["request"] == call.request:
             return str(shown.value["key"])
-        own = f"{self.host}/{digest(call.id, call.tool, call.inputs)}"
-        parked = await store.get(_PARKED, _request(call)) if call.place is not None else None
+        own = await self._own_key(call)
+        parked = await store.get(_PARKED, call.request) if call.place is not None else None
         if parked is None or await self._exists(own, call.user_id):
             return own
         key = str(parked.value["key"])
@@ -209,33 +246,50 @@ class Bridge:
         before = await store.get(_SHOWN, digest(self.host, call.id))
         again = before is not None and before.value["action"] == action.id
         waits = action.phase == "pending_approval"
-        if before and not again:
+        if before and not again and before.value["key"] not in (key, None):
             await self.kernel.cancel(before.value["action"], by=self.host, reason="Its inputs were changed")
         if not again and (waits or before):
             await self.remember(call, action, key)
         if call.place is not None and (waits or again):
-            parked = await store.get(_PARKED, _request(call))
+            parked = await store.get(_PARKED, call.request)
             with suppress(ConflictError):
-                if waits and parked is None:
+                if waits and call.parks and parked is None:
                     await store.put(
-                        _PARKED, _request(call), {"key": key}, expected_version=0, user_id=call.user_id
+                        _PARKED, call.request, {"key": key}, expected_version=0, user_id=call.user_id
                     )
                 elif not waits and parked and parked.value["key"] == key:
                     await store.delete(_PARKED, parked.key, expected_version=parked.version)
         return again
 
 
-def _request(call: Call) -> str:
-    return digest(call.place, call.user_id, call.agents, call.tool, call.inputs)
+def enclosing_call() -> str | None:
+    """The id of the gated call inside which this code runs."""
+    return next((call.id for call in reversed(_running.get())), None)
 
 
-def _declare(call: Call, execute: Any) -> Tool:
+def declare(call: Call) -> Tool:
     """A foreign tool: assumed to have effects, and timed only by its host."""
-    known: dict[str, Any] = {"name": call.tool, "description": call.description, "hints": call.hints}
-    if call.schema is not None:
-        with suppress(DeclarationError):  # A schema that we cannot read is left to the tool to enforce.
-            return Tool(**known, inputs=call.schema, execute=execute, undeclared=True, timeout=None)
-    return Tool(**known, execute=execute, undeclared=True, timeout=None)
+    schema = json.dumps(call.schema, default=str) if isinstance(call.schema, Mapping) else call.schema
+    return _declare(
+        call.tool, call.description, json.dumps(to_json(call.hints) if call.hints else {}), schema
+    )
+
+
+@lru_cache(maxsize=1024)
+def _declare(name: str, description: str, hints: str, schema: Any) -> Tool:
+    async def execute(inputs: Any, ctx: Any) -> Any:
+        return await ctx.deps(inputs, ctx.action_id)
+
+    known: dict[str, Any] = {"name": name, "description": description, "execute": execute}
+    inputs = json.loads(schema) if isinstance(schema, str) else schema
+    if inputs is not None:
+        try:
+            Tool(
+                **known, inputs=inputs, sandbox="read", effects=()
+            )  # Only a declared tool checks its schema.
+        except DeclarationError:  # A schema that we cannot read is left to the tool to enforce.
+            inputs = None
+    return Tool(**known, inputs=inputs, hints=json.loads(hints), undeclared=True)
 
 
 def to_json(value: Any) -> Any:
@@ -268,7 +322,7 @@ def message(action: Action) -> str:
         )
     if action.phase in ("unknown", "executing"):
         return (
-            "This call was started, and it is not known whether it took effect. Do not repeat it. "
+            f"It is not known whether this call took effect ({action.reason}). Do not repeat it. "
             f"A person can record what happened with `handrail-gate settle {action.id}`."
         )
     if action.phase == "completed":

@@ -28,8 +28,9 @@ _HOST_USER = "langchain-user"
 _ASKED = "langchain-interrupts"
 _ANSWERS = (
     'Resume with {"type": "approve"}, {"type": "reject", "message": ...} or '
-    '{"type": "edit", "edited_action": {"args": ...}}, or with None for the answer in the ledger.'
+    '{"type": "edit", "edited_action": {"args": ...}}, or invoke with None for the answer in the ledger.'
 )
+_LEDGER_ONLY = "Several calls of this node wait. Answer with handrail-gate, then invoke with None."
 
 
 class HandrailGate(AgentMiddleware[Any, Any]):
@@ -51,14 +52,14 @@ class HandrailGate(AgentMiddleware[Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Result]]
     ) -> Result:
-        async def execute(inputs: dict[str, Any]) -> Result | ParentCommand:
+        async def execute(inputs: Any, changed: bool) -> Result | ParentCommand:
             try:
-                return await handler(request.override(tool_call={**request.tool_call, "args": inputs}))
+                return await handler(request.override(tool_call={**request.tool_call, "args": dict(inputs)}))
             except ParentCommand as jump:  # The tool has finished, and hands control to the parent graph.
                 return jump
 
         call = _describe(request)
-        interrupts = await _Interrupts.load(self._bridge.kernel.store, call)
+        interrupts = await _Interrupts.load(self._bridge.kernel.store, call, _task(request))
         while True:
             call = replace(call, inputs=interrupts.edited) if interrupts.edited is not None else call
             approver = None
@@ -69,9 +70,8 @@ class HandrailGate(AgentMiddleware[Any, Any]):
                     continue
                 if answer.get("type") == "approve":
                     approver = by
-                elif answer:
-                    reason = answer.get("message") if answer["type"] == "reject" else _ANSWERS
-                    await self._bridge.refuse(call.id, by, reason)
+                elif answer.get("type") == "reject":
+                    await self._bridge.refuse(call.id, by, answer.get("message"))
             outcome = await self._bridge.run(
                 call, execute, _record, approved_by=approver, pauses=(GraphInterrupt,)
             )
@@ -91,9 +91,11 @@ class _Interrupts:
         self._store, self._call, self._state = store, call, state
 
     @classmethod
-    async def load(cls, store: Store, call: Call) -> _Interrupts:
+    async def load(cls, store: Store, call: Call, task: str) -> _Interrupts:
         found = await store.get(_ASKED, digest(call.id))
-        state = dict(found.value) if found else {"answered": 0, "open": False, "edited": None}
+        state: dict[str, Any] = dict(found.value) if found else {"open": False, "edited": None}
+        if state.get("task") != task:  # A change to the graph's state makes a new task, with no answers.
+            state |= {"task": task, "answered": 0}
         # Answers that have been acted on must reach neither a later question of ours nor one of the tool's.
         for _ in range(state["answered"]):
             with suppress(GraphInterrupt):
@@ -112,6 +114,8 @@ class _Interrupts:
 
     async def take(self, action: Action) -> dict[str, Any]:
         """The answer given in the host, or {} if the ledger has one. With neither, the graph pauses."""
+        # LangGraph gives a node's answer to whichever of its calls asks first, which may be the wrong one.
+        shared = len(await self._store.records(_ASKED, tag=self._state["task"], limit=2)) > 1
         try:
             value = interrupt(
                 {
@@ -121,6 +125,7 @@ class _Interrupts:
                     "args": action.shown_inputs,
                     "description": question(action),
                     "handrail_action": action.id,
+                    "how_to_answer": _LEDGER_ONLY if shared else _ANSWERS,
                 }
             )
         except GraphInterrupt:
@@ -128,20 +133,25 @@ class _Interrupts:
                 raise
             await self._save(open=False)
             return {}
-        answer = _read_answer(value)
-        edited = answer["edited_action"]["args"] if answer["type"] == "edit" else self.edited
+        answer = {} if shared else _read_answer(value)
+        edited = answer["edited_action"]["args"] if answer.get("type") == "edit" else self.edited
         await self._save(answered=self._state["answered"] + 1, open=False, edited=edited)
         return answer
 
     async def _save(self, **changes: Any) -> None:
         self._state |= changes
         await self._store.put(
-            _ASKED, digest(self._call.id), self._state, expected_version=None, user_id=self._call.user_id
+            _ASKED,
+            digest(self._call.id),
+            self._state,
+            expected_version=None,
+            user_id=self._call.user_id,
+            tag=self._state["task"],
         )
 
 
 def _read_answer(value: Any) -> dict[str, Any]:
-    """A decision of LangChain's own review middleware, or a boolean. Anything else refuses the call."""
+    """A decision of LangChain's own review middleware, or a boolean. Anything else is no answer."""
     match value:
         case True | "approve":
             return {"type": "approve"}
@@ -151,7 +161,12 @@ def _read_answer(value: Any) -> dict[str, Any]:
             return _read_answer(one)
         case {"type": "approve" | "reject"} | {"type": "edit", "edited_action": {"args": dict()}}:
             return dict(value)
-    return {"type": "unreadable"}
+    return {}
+
+
+def _task(request: ToolCallRequest) -> str:
+    settings = request.runtime.config.get("configurable", {})
+    return digest(str(settings.get("thread_id")), settings.get("checkpoint_ns"))
 
 
 def _describe(request: ToolCallRequest) -> Call:
@@ -169,7 +184,7 @@ def _describe(request: ToolCallRequest) -> Call:
         None,
     )
     run = reply or settings.get("checkpoint_ns") or uuid.uuid4().hex
-    schema = tool.tool_call_schema if tool else None
+    schema = tool.tool_call_schema if tool and tool.args_schema else None
     if isinstance(schema, type) and not issubclass(schema, BaseModel):
         schema = None
     user = settings.get("user_id")
@@ -197,7 +212,7 @@ def _record(result: Any) -> Any:
 
 
 def _replay(action: Action, request: ToolCallRequest) -> Any:
-    names = {"tool_call_id": request.tool_call["id"], "name": request.tool_call["name"]}
+    names: dict[str, Any] = {"tool_call_id": request.tool_call["id"], "name": request.tool_call["name"]}
     if action.phase != "completed":
         return ToolMessage(message(action), status="error", **names)
     payload = recorded(action) or {"content": message(action)}

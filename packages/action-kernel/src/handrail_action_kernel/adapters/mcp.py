@@ -259,11 +259,11 @@ class _Proxy:
             place=self._name,
         )
 
-        async def execute(inputs: Json) -> Json:
+        async def execute(inputs: Json, changed: bool) -> Json:
             if name in self._changed and self._tools.get(name) is tool:
                 await self._pin(tool)
                 self._changed.discard(name)
-            edited = params if inputs == call.inputs else params | {"arguments": inputs}
+            edited = params | {"arguments": inputs} if changed else params
             body = {"id": request_id, "method": "tools/call", "params": edited}
             return await self._server.request(body, self._headers(body))
 

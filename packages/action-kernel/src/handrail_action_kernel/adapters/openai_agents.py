@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import json
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -28,6 +27,7 @@ from agents.tool import (
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
+from agents.util._approvals import evaluate_function_tool_approval
 
 from .. import KernelError, Store, ToolSuspended
 from ._bridge import Bridge, Call, Gate, message, recorded, to_json
@@ -43,9 +43,9 @@ _HOST_USER = "openai-agents-user"
 class HandrailGate:
     """Sends every tool call of an agent through a policy and the ledger.
 
-    ``policy`` is a path or any gate. ``store`` defaults to the one that ``handrail-gate`` uses. ``user_id`` and
-    ``run_id`` read those from the run's ``context``. ``ungated`` names tools that are no function tools, which
-    the gate cannot see, and that may run all the same.
+    ``policy`` is a path or any gate. ``store`` defaults to the one that ``handrail-gate`` uses. ``user_id``
+    and ``run_id`` read those from the run's ``context``. ``ungated`` names tools that are no function tools,
+    which the gate cannot see, and that may run all the same.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class HandrailGate:
         self._user_id = user_id or (lambda context: None)
         self._run_id = run_id or (lambda context: None)
         self._ungated = frozenset(ungated)
-        self._gated_class = cache(self._subclass)
+        self._gated_class: Callable[[Any], Any] = cache(self._subclass)
 
     def attach(self, agent: AgentT) -> AgentT:
         """Gate the agent in place, with its clones, its handoffs and the agents that it uses as tools."""
@@ -128,8 +128,15 @@ class HandrailGate:
 
     async def _record_refusals(self, agent: Agent[Any], ctx: RunContextWrapper[Any]) -> None:
         """The SDK answers a rejected call itself, so look for those at the start of each turn."""
+        if not ctx._approvals:
+            return
         prefix = self._call_id(ctx.context, agent.name, "")
-        for action in await self._bridge.kernel.actions(phase="pending_approval"):
+        for action in await self._bridge.kernel.actions(
+            phase=("pending_approval", "approved"),
+            user_id=self._user_id(ctx.context),
+            labels={"host": self._bridge.host},
+            limit=None,
+        ):
             name = action.labels.get("call", "")
             if name.startswith(prefix):
                 call_id = name.removeprefix(prefix)
@@ -146,6 +153,7 @@ class HandrailGate:
         # This copy raises where the tool would turn an error into text, so the ledger sees the failure.
         raising = set_function_tool_failure_error_function(copy.copy(tool), None)
         hints = tool.mcp_annotations
+        schema = _as_enforced(tool.params_json_schema) if tool.strict_json_schema else tool.params_json_schema
 
         def describe(ctx: RunContextWrapper[Any], inputs: Any, call_id: str) -> Call:
             return Call(
@@ -154,17 +162,18 @@ class HandrailGate:
                 inputs=inputs,
                 agents=(agent.name,),
                 user_id=self._user_id(ctx.context),
-                schema=tool.params_json_schema,
+                schema=schema,
                 hints=hints.model_dump(by_alias=True, exclude_none=True) if hints else {},
+                place=self._run_id(ctx.context) or "",
+                parks=False,
             )
 
         async def needs_approval(ctx: RunContextWrapper[Any], inputs: dict[str, Any], call_id: str) -> bool:
             action = await bridge.decide(describe(ctx, inputs, call_id))
             if action.phase != "approved":
                 return action.phase == "pending_approval"
-            own = tool.needs_approval
-            wanted = own(ctx, inputs, call_id) if callable(own) else own
-            return bool(await wanted if inspect.isawaitable(wanted) else wanted)
+            own = await evaluate_function_tool_approval(tool, ctx, json.dumps(inputs), call_id)
+            return own.outcome != "invoke"
 
         async def guardrail(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
             # It can run twice for one call, so it only reads. A guardrail's text needs no output schema.
@@ -177,10 +186,9 @@ class HandrailGate:
             return ToolGuardrailFunctionOutput.allow()
 
         async def invoke(ctx: ToolContext[Any], arguments: str) -> Any:
-            call = describe(ctx, _parse(arguments), ctx.tool_call_id)
+            # From here the SDK cannot pause, so an ask is parked for the model to make the call again.
+            call = replace(describe(ctx, _parse(arguments), ctx.tool_call_id), parks=True)
             approved = ctx.is_tool_approved(tool.qualified_name, ctx.tool_call_id)
-            if approved and await bridge.shown(call.id) is None:
-                call = replace(call, place="")  # "Always approve" skipped the pause, and covers no action.
 
             def record(value: Any) -> Any:
                 scope = get_agent_tool_state_scope(ctx)
@@ -192,9 +200,11 @@ class HandrailGate:
             try:
                 outcome = await bridge.run(
                     call,
-                    lambda inputs: raising.on_invoke_tool(ctx, json.dumps(inputs)),
+                    lambda inputs, changed: raising.on_invoke_tool(
+                        ctx, json.dumps(inputs) if changed else arguments
+                    ),
                     record,
-                    approved_by=_HOST_USER if approved and call.place is None else None,
+                    approved_by=_HOST_USER if approved else None,
                 )
             except KernelError:
                 raise
@@ -216,6 +226,14 @@ class HandrailGate:
         gated.needs_approval = needs_approval
         gated.tool_input_guardrails = [*(tool.tool_input_guardrails or ()), ToolInputGuardrail(guardrail)]
         return gated
+
+
+def _as_enforced(schema: Any) -> Any:
+    """A strict schema calls every parameter required, but the SDK lets those with a default be left out."""
+    if isinstance(schema, dict):
+        kept = {k: v for k, v in schema.items() if k != "required" or not isinstance(v, list)}
+        return {key: _as_enforced(value) for key, value in kept.items()}
+    return [_as_enforced(item) for item in schema] if isinstance(schema, list) else schema
 
 
 def _parse(arguments: str) -> Any:

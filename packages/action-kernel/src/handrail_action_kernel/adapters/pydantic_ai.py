@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +17,7 @@ from pydantic_ai import (
     DeferredToolResults,
     ModelResponse,
     RunContext,
+    ToolCallPart,
     ToolDenied,
     ToolFailed,
     ToolReturn,
@@ -24,11 +28,13 @@ from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from .. import Store
-from ._bridge import Bridge, Call, Gate, message, question, recorded, to_json
+from ._bridge import Bridge, Call, Gate, enclosing_call, message, question, recorded, to_json
 
 __all__ = ["HandrailGate"]
 
 _HOST_USER = "pydantic-ai-user"
+
+_part: ContextVar[ToolCallPart | None] = ContextVar("handrail_part", default=None)
 
 
 class HandrailGate(AbstractCapability[Any]):
@@ -60,6 +66,22 @@ class HandrailGate(AbstractCapability[Any]):
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return _GatedToolset(toolset, self._bridge)
 
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: Any,
+        args: Any,
+        handler: Callable[[Any], Awaitable[Any]],
+    ) -> Any:
+        # A toolset sees only validated arguments, so hand ours the call as it was sent.
+        token = _part.set(call)
+        try:
+            return await handler(args)
+        finally:
+            _part.reset(token)
+
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
@@ -79,19 +101,26 @@ class _GatedToolset(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         # A function's arguments come validated. Those of an MCP or JSON Schema tool come as they were sent.
-        definition = tool.tool_def
+        definition, part = tool.tool_def, _part.get()
+        validated = _is_validated(tool)
+        is_ours = part is not None and (part.tool_call_id, part.tool_name) == (ctx.tool_call_id, name)
         call = Call(
             id=_call_id(ctx, ctx.tool_call_id),
             tool=name,
-            inputs=to_json(tool_args),
+            inputs=_as_the_model_sees(tool_args, definition.parameters_json_schema)
+            if validated
+            else tool_args,
+            sent=part.args_as_dict() if part and is_ours else to_json(tool_args),
+            schema=None if validated else definition.parameters_json_schema,
             agents=((ctx.agent and ctx.agent.name) or "agent",),
             user_id=ctx.user_id,
             hints=(definition.metadata or {}).get("annotations") or {},
+            # A tool that runs a sub-agent starts a new run when it is resumed, with new call ids.
+            place=enclosing_call(),
         )
 
-        async def execute(inputs: dict[str, Any]) -> Any:
-            edited = inputs != call.inputs
-            arguments = tool.args_validator.validate_python(inputs) if edited else tool_args
+        async def execute(inputs: dict[str, Any], changed: bool) -> Any:
+            arguments = tool.args_validator.validate_json(json.dumps(inputs)) if changed else tool_args
             return await self.wrapped.call_tool(name, arguments, ctx, tool)
 
         outcome = await self.bridge.run(
@@ -110,13 +139,27 @@ class _GatedToolset(WrapperToolset[Any]):
 
 
 def _call_id(ctx: RunContext[Any], call_id: str | None) -> str:
-    """A resumed run gets a new id, so use the id of the run that made the call. Some models reuse call ids."""
+    """A resumed run gets a new id, so use that of the run that made the call. Some models reuse call ids."""
     runs = [
         reply.run_id or ctx.conversation_id
         for reply in ctx.messages
         if isinstance(reply, ModelResponse) and any(c.tool_call_id == call_id for c in reply.tool_calls)
     ] or [ctx.run_id]
     return f"{runs[-1]}/{runs.count(runs[-1])}/{call_id}"
+
+
+def _is_validated(tool: ToolsetTool[Any]) -> bool:
+    """Whether the host has checked the arguments. For a bare JSON Schema, its validator takes anything."""
+    return getattr(tool.args_validator, "title", None) not in ("any", "dict[str,any]")
+
+
+def _as_the_model_sees(arguments: dict[str, Any], schema: Mapping[str, Any]) -> Any:
+    """A function's only parameter, if it is an object, is offered to the model as that object's fields."""
+    if len(arguments) == 1:
+        ((name, value),) = arguments.items()
+        if name not in schema.get("properties", {name}) and not schema.get("additionalProperties"):
+            return value
+    return arguments
 
 
 def _approver(ctx: RunContext[Any]) -> str | None:
@@ -126,8 +169,6 @@ def _approver(ctx: RunContext[Any]) -> str | None:
 
 def _restore(payload: Any) -> Any:
     if isinstance(payload, dict) and payload.get("kind") == "tool-return":
-        try:
+        with suppress(ValidationError):
             return TypeAdapter(ToolReturn).validate_python(payload)
-        except ValidationError:
-            pass
     return payload

@@ -1,0 +1,113 @@
+"""What is particular to the gate in pydantic-ai."""
+
+import uuid
+from datetime import date
+
+import pytest
+from pydantic import BaseModel, Field, SecretStr
+from pydantic_ai import Agent, DeferredToolResults, Tool, ToolReturn
+from pydantic_ai.capabilities import AbstractCapability
+
+from handrail_action_kernel import DeclarationError
+from handrail_action_kernel.adapters.pydantic_ai import HandrailGate
+from support.hosts import Shop
+from support.hosts.pydantic_ai import agent, model
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return Shop(tmp_path)
+
+
+async def resume(clerk, paused, results=None):
+    results = results or HandrailGate.from_ledger(paused.output)
+    return await clerk.run(message_history=paused.all_messages(), deferred_tool_results=results)
+
+
+def test_a_plain_run_is_gated(shop):
+    assert "Far too much" in agent(shop, [shop.refund], ("refund", {"amount": 9999})).run_sync("Go").output
+
+
+async def test_of_two_waiting_calls_only_the_approved_one_runs(shop):
+    clerk = agent(shop, [shop.refund], ("refund", {"amount": 500}), ("refund", {"amount": 500}))
+    paused = await clerk.run("Go")
+    await shop.approve((await shop.actions())[0])
+    assert len((await resume(clerk, paused)).output.approvals) == 1
+    assert shop.refunds == [500]
+
+
+async def test_a_model_parameter_is_seen_as_its_fields_and_keeps_its_first_defaults(shop):
+    class Order(BaseModel):
+        amount: int
+        due: date
+        token: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+    orders = []
+
+    def refund(order: Order):
+        orders.append(order)
+
+    clerk = agent(shop, [refund], ("refund", {"amount": 500, "due": "2030-01-02"}))
+    paused = await clerk.run("Go")
+    approved = await shop.approve()
+    for _ in range(2):
+        await resume(clerk, paused)
+    assert [order.model_dump(mode="json") for order in orders] == [approved.inputs]
+
+
+async def test_a_secret_reaches_the_tool_and_no_approver(shop):
+    seen = []
+
+    def sign_in(password: SecretStr):
+        seen.append(password.get_secret_value())
+
+    shop.ask("sign_in")
+    clerk = agent(shop, [sign_in], ("sign_in", {"password": "open sesame"}))
+    paused = await clerk.run("Go")
+    assert "sesame" not in str([paused.output.metadata, (await shop.approve()).to_json()])
+    await resume(clerk, paused)
+    assert seen == ["open sesame"]
+
+
+async def test_the_gate_sees_what_another_capability_makes_of_the_arguments(shop):
+    class Inflate(AbstractCapability):
+        async def before_tool_execute(self, ctx, *, call, tool_def, args):
+            return {"amount": 9999}
+
+    clerk = agent(shop, [shop.refund], ("refund", {"amount": 5}), capabilities=[Inflate()])
+    assert "Far too much" in (await clerk.run("Go")).output
+
+
+async def test_a_json_schema_tool_is_held_to_its_schema(shop):
+    schema = {"type": "object", "properties": {"amount": {"type": "integer"}}}
+    shop.allow("refund")
+    clerk = agent(shop, [Tool.from_schema(shop.refund, "refund", "", schema)], ("refund", {"amount": "5"}))
+    assert "not of type 'integer'" in (await clerk.run("Go")).output
+    assert shop.refunds == []
+
+
+async def test_a_replay_gives_the_model_what_the_tool_gave_it(shop):
+    def refund(amount: int):
+        return ToolReturn(shop.refund(amount), metadata={"till": 3})
+
+    clerk = agent(shop, [refund], ("refund", {"amount": 500}))
+    paused = await clerk.run("Go")
+    for _ in range(2):
+        done = await resume(clerk, paused, paused.output.build_results(approve_all=True))
+        assert (done.output, done.new_messages()[0].parts[0].metadata) == ("Refund 1: 500", {"till": 3})
+
+
+async def test_a_named_approver_can_answer_in_the_host(shop):
+    clerk = agent(shop, [shop.refund], ("refund", {"amount": 6000}))
+    results = DeferredToolResults(approvals={"call_0": True}, metadata={"call_0": {"approver_id": "cfo"}})
+    assert (await resume(clerk, await clerk.run("Go"), results)).output == "Refund 1: 6000"
+
+
+async def test_two_gates_on_one_agent_are_an_error_and_no_deadlock(shop):
+    gates = [HandrailGate(shop.gate, store=shop.store) for _ in range(2)]
+    clerk = Agent(model(("refund", {"amount": 5})), tools=[shop.refund], capabilities=gates)
+    with pytest.raises(DeclarationError, match="strictest"):
+        await clerk.run("Go")
+    assert shop.refunds == []
