@@ -89,7 +89,9 @@ async def edit(
 def _check_edit(action: Action, edited: Any, tool: Tool | None) -> Checked:
     if tool and tool.fingerprint == action.declaration.fingerprint:
         secret = action.contract.data_sensitivity == "secret"
-        return check_inputs(tool.name, tool._input, edited, marked=tool._has_secrets, all_secret=secret)
+        return check_inputs(
+            tool.name, tool._input, edited, marked=tool._has_secrets, all_secret=secret, known=action._secrets
+        )
     schemas = [entry.data["input_schema"] for entry in action._entries if "input_schema" in entry.data]
     return check_against(schemas[-1] if schemas else None, action, edited)
 

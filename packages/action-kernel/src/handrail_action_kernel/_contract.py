@@ -87,7 +87,7 @@ class Precondition:
         for name in ("parameters", "expected_at_approval"):
             try:
                 object.__setattr__(self, name, json.loads(dumps(getattr(self, name))))
-            except (TypeError, ValueError) as error:
+            except (TypeError, ValueError, RecursionError) as error:
                 raise DeclarationError(f"The {name} of {self.check_id!r} must be JSON: {error}.") from None
 
     def __getitem__(self, name: str) -> Any:

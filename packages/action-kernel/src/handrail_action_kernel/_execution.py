@@ -21,7 +21,7 @@ from ._registry import output_shape
 from ._store import leases
 from ._store.holder import this_process
 from ._store.rows import Lease
-from ._threads import in_background, in_thread, is_async
+from ._threads import in_background, in_thread
 
 
 async def claim(ledger: Ledger, action: Action, *, for_host: float | None = None) -> tuple[Action, Lease]:
@@ -74,8 +74,7 @@ class Attempt:
                     job.value = await self._call()
                 if timer.cancelled_caught:
                     raise _TimedOut
-            with anyio.CancelScope(shield=True):  # The effect is done, so its result must not be lost now.
-                outcome = await self._of_value(job.value)
+            outcome = await self._of_value(job.value)
         except _TimedOut:
             outcome = cut_off(self._action, f"{tool.name} timed out after {tool.timeout:g} s", timed_out=True)
         except Exception as error:
@@ -99,7 +98,7 @@ class Attempt:
             return await run_isolated(ctx._sandbox, tool, json.loads(self._action._text), ctx)
         execute = tool.execute
         assert execute is not None
-        if is_async(execute):
+        if tool._is_async:
             return await execute(inputs, ctx)
         value = await in_thread(lambda: execute(inputs, ctx), late=self._record_late)
         return await value if inspect.isawaitable(value) else value

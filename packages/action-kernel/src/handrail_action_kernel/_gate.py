@@ -17,7 +17,7 @@ from ._contract import NEEDS_A_PERSON, NEVER, Precondition
 from ._decision import Decision
 from ._errors import DeclarationError
 from ._history import changed, then
-from ._json import dumps
+from ._json import dumps, parse
 from ._printable import printable
 from ._secrets import scrub
 from ._store.rows import stamp
@@ -63,12 +63,12 @@ async def decide(gate: Gate | None, action: Action, timeout: float) -> Decision:
         return Decision.deny("Trust level 5: this action may never run.")
     if gate is None:
         return Decision.deny("This kernel has no gate, so it allows nothing.")
-    view = changed(action, inputs=json.loads(action._text))
+    view = changed(action, inputs=parse(action._text))
     try:
         decision = _to_decision(await _within(timeout, gate, view))
         if dumps(view.inputs) != action._text:
             return Decision.deny("The gate changed the inputs. A gate only decides; the call is denied.")
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return Decision.deny(_failure("The gate", error, action))
     if level == NEEDS_A_PERSON and decision.verdict == "allow":
         return replace(decision, verdict="ask", reason="Trust level 4: this action always needs a person.")
@@ -106,7 +106,7 @@ async def check(
             raise TypeError(
                 f"it returned {type(answer).__name__}, not {{'holds': True or False, 'observed': ...}}"
             )
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return _failure(f"{name} cannot be checked. The checker", error, action), None
     try:
         found = json.loads(json.dumps(found, default=str, allow_nan=False))
@@ -121,7 +121,7 @@ async def notify(
     """Tell a listener. Its failure is logged, and changes nothing."""
     try:
         await _within(timeout, callback, value)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         logger.warning("Action %s stays %s. %s", action.id, action.phase, _failure(what, error, action))
 
 
@@ -144,7 +144,7 @@ def _is_inline(callback: object) -> bool:
     return getattr(callback, "inline", False) is True and not is_async(callback)
 
 
-def _failure(who: str, error: Exception, action: Action) -> str:
+def _failure(who: str, error: BaseException, action: Action) -> str:
     return str(scrub(f"{who} failed with {type(error).__name__}: {error}", action._secrets))
 
 

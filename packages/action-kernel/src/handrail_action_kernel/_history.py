@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ._action import Action, Declaration, Observation, shown_preconditions
 from ._contract import ActionContract
 from ._decision import Decision
 from ._errors import PhaseError
-from ._json import dumps
+from ._json import dumps, parse
 from ._phases import MOVES
 from ._secrets import hidden_texts, scrub
 
+T = TypeVar("T")
 MAX_REASON = 20_000
+_UNDECLARED = vars(Declaration(name=""))
 
 
 class Entry(NamedTuple):
@@ -49,32 +50,37 @@ def describe_inputs(
     return data, sealed
 
 
-def fold(id: str, user_id: str | None, entries: Iterable[Entry], saved: int) -> Action:
-    """The action that ``entries`` add up to, of which the first ``saved`` are in the ledger."""
+def fold(
+    id: str, user_id: str | None, entries: Iterable[Entry], saved: int, contract: ActionContract | None = None
+) -> Action:
+    """The action that ``entries`` add up to, of which the first ``saved`` are in the ledger.
+
+    A caller who has the first entry's ``contract`` at hand saves it from being parsed.
+    """
     first, *rest = entries
-    declared = first.data["declaration"]
-    action = Action(
-        id=id,
-        user_id=user_id,
-        tool=declared["name"],
-        phase="proposed",
-        intent=first.data["intent"],
-        declaration=Declaration(
-            **declared | {name: tuple(declared.get(name, ())) for name in ("effects", "permissions")}
-        ),
-        proposed_by=first.by or "",
-        key=first.data.get("key"),
-        agents=tuple(first.data.get("agents", ())),
-        labels=dict(first.data.get("labels", ())),
-        created_at=first.at,
-        replaces=first.data.get("replaces"),
-        expires_at=_moment(first.data.get("expires_at")),
-        _person=first.data.get("edited_by"),
-        _entries=(first,),
-        _identity=(id, user_id),
-        _saved=saved,
-        **_inputs(first),
-    )
+    data = first.data
+    declared = _UNDECLARED | data["declaration"]
+    declared.update(effects=tuple(declared["effects"]), permissions=tuple(declared["permissions"]))
+    fields = {
+        "id": id,
+        "user_id": user_id,
+        "tool": declared["name"],
+        "phase": "proposed",
+        "intent": data["intent"],
+        "declaration": _made(Declaration, declared),
+        "proposed_by": first.by or "",
+        "key": data.get("key"),
+        "agents": tuple(data.get("agents", ())),
+        "labels": dict(data.get("labels", ())),
+        "created_at": first.at,
+        "replaces": data.get("replaces"),
+        "expires_at": _moment(data.get("expires_at")),
+        "_person": data.get("edited_by"),
+        "_entries": (first,),
+        "_identity": (id, user_id),
+        "_saved": saved,
+    }
+    action = _made(Action, fields | _inputs(first, contract))
     for entry in rest:
         action = _apply(action, entry)
     return action
@@ -106,9 +112,14 @@ def then(
 
 def changed(action: Action, **values: Any) -> Action:
     """Like ``dataclasses.replace``, at a fifth of its cost."""
-    copy = object.__new__(Action)
-    vars(copy).update(vars(action), **values)
-    return copy
+    return _made(Action, vars(action) | values)
+
+
+def _made(kind: type[T], fields: dict[str, Any]) -> T:
+    """A frozen dataclass that takes over ``fields``. Those left out show the class's defaults."""
+    made = object.__new__(kind)
+    object.__setattr__(made, "__dict__", fields)
+    return made
 
 
 def wrong_phase(action: Action, verb: str, *needed: str) -> PhaseError:
@@ -121,13 +132,13 @@ def wrong_phase(action: Action, verb: str, *needed: str) -> PhaseError:
     )
 
 
-def _inputs(entry: Entry) -> dict[str, Any]:
+def _inputs(entry: Entry, contract: ActionContract | None = None) -> dict[str, Any]:
     text = dumps(entry.real("inputs"))
-    inputs, hides = json.loads(text), "inputs" in entry.sealed
+    inputs, hides = parse(text), "inputs" in entry.sealed
     return {
         "inputs": inputs,
-        "shown_inputs": json.loads(dumps(entry.data["inputs"]) if hides else text),
-        "contract": ActionContract(**entry.real("contract")),
+        "shown_inputs": parse(dumps(entry.data["inputs"]) if hides else text),
+        "contract": contract or ActionContract(**entry.real("contract")),
         "_text": text,
         "_secrets": tuple(hidden_texts(inputs, entry.data["inputs"])) if hides else (),
     }
@@ -169,7 +180,7 @@ def _apply(action: Action, entry: Entry) -> Action:
                 enforcement=data.get("enforcement", "declared"),
                 at=entry.at,
             )
-    return changed(action, **new)
+    return _made(Action, vars(action) | new)
 
 
 def _moment(text: str | None) -> datetime | None:

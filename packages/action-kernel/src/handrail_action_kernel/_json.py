@@ -5,8 +5,15 @@ from typing import Any
 
 MAX_DEPTH = 100
 
-dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+# With no check for cycles, which then end as a RecursionError, like any value that nests too deep.
+dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 canonical = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_keys=True).encode
+_decode = json.JSONDecoder().raw_decode
+
+
+def parse(text: str) -> Any:
+    """The value that ``dumps`` made ``text`` from. Faster than ``json.loads``, as it expects no spaces."""
+    return _decode(text)[0]
 
 
 def too_deep(value: Any) -> bool:

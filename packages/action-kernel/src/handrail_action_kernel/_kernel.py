@@ -59,6 +59,19 @@ class ActionKernel:
             raise DeclarationError(
                 "The gate is a Policy, such as Policy.from_file(path), or a function of an action."
             )
+        callbacks = {
+            "precondition_checker": precondition_checker,
+            "observation_sink": observation_sink,
+            "on_pending": on_pending,
+            "clock": clock,
+        }
+        for name, callback in callbacks.items():
+            if callback is not None and not callable(callback):
+                raise DeclarationError(
+                    f"{name} is a function, not {type(callback).__name__}. Pass tools= and store= by name."
+                )
+        if not isinstance(gate_timeout, int | float) or not gate_timeout > 0:
+            raise DeclarationError(f"gate_timeout is a number of seconds above 0, not {gate_timeout!r}.")
         tools = default_registry if tools is None else tools
         self._tools = tools if isinstance(tools, ToolRegistry) else ToolRegistry(tools)
         self._owns_store = not isinstance(store, Store)

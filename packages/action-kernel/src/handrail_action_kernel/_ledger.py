@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
@@ -14,7 +13,7 @@ from typing import Any
 from ._action import Action
 from ._errors import ActionNotFoundError, ConflictError, LeaseHeldError, StoreError
 from ._history import Entry, changed, fold, then
-from ._json import dumps
+from ._json import dumps, parse
 from ._phases import MOVES
 from ._store import leases, streams
 from ._store.database import Sql, marks
@@ -234,9 +233,7 @@ def _to_action(rows: Sequence[Any]) -> Action:
     name, user_id = rows[0][0], rows[0][6]
     try:
         entries = [
-            Entry(
-                row[2], row[5], datetime.fromisoformat(row[4]), json.loads(row[3]), json.loads(row[8] or "{}")
-            )
+            Entry(row[2], row[5], datetime.fromisoformat(row[4]), parse(row[3]), parse(row[8] or "{}"))
             for row in rows
         ]
         if rows[-1][1] == len(rows):

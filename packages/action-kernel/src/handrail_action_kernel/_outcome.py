@@ -13,7 +13,7 @@ import anyio
 from ._action import Action
 from ._errors import ConflictError, OutcomeUnknown, StoreError, ToolError, ToolSuspended
 from ._history import then
-from ._json import MAX_DEPTH, dumps, too_deep
+from ._json import MAX_DEPTH, dumps, parse, too_deep
 from ._ledger import PREFIX, Ledger, has_effects, is_safe_to_repeat
 from ._phases import MOVES
 from ._shapes import JsonShape, Mismatch, Shape
@@ -84,7 +84,10 @@ async def of_value(
     try:
         if shape and not isinstance(shape, JsonShape):
             value = shape.validate(value)
-        payload = to_json(await encode(value) if encode else value)
+        if encode:
+            with anyio.CancelScope(shield=True):  # The effect is done, so its result must not be lost now.
+                value = await encode(value)
+        payload = to_json(value)
         if isinstance(shape, JsonShape):
             shape.validate(payload)
     except Mismatch as mismatch:
@@ -114,10 +117,10 @@ def to_json(value: Any) -> Any:
         size = len(text) if text.isascii() else len(json.dumps(text))
         if size > MAX_OUTPUT_BYTES:
             raise _Unfit(f"takes {size:,} bytes, and the limit is {MAX_OUTPUT_BYTES:,}")
+        if type(value) is str:
+            return value
         copy = (
-            json.loads(text, parse_constant=lambda _: None)
-            if "NaN" in text or "Inf" in text
-            else json.loads(text)
+            json.loads(text, parse_constant=lambda _: None) if "NaN" in text or "Inf" in text else parse(text)
         )
         if text.count("{") + text.count("[") <= MAX_DEPTH or not too_deep(copy):
             return copy

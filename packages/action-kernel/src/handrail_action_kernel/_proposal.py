@@ -12,7 +12,7 @@ from ._action import Action, action_id
 from ._contract import ActionContract, Precondition, build, checked_preconditions, tightened
 from ._errors import DeclarationError, InputError, KeyConflictError
 from ._history import Entry, describe_inputs, fold, then
-from ._json import canonical
+from ._json import canonical, parse
 from ._printable import printable
 from ._registry import ToolRegistry, output_shape
 from ._secrets import REDACTED, hidden_texts, marks_secrets, mask, mask_all, mask_equal, scrub
@@ -48,9 +48,11 @@ class Checked(NamedTuple):
     problem: str | None = None
 
 
-def check_inputs(name: str, shape: Shape | None, inputs: Any, *, marked: bool, all_secret: bool) -> Checked:
-    """Validate ``inputs`` once. ``marked`` says that the schema marks some as secret."""
-    secrets: list[Any] = []
+def check_inputs(
+    name: str, shape: Shape | None, inputs: Any, *, marked: bool, all_secret: bool, known: Iterable[str] = ()
+) -> Checked:
+    """Validate ``inputs`` once. ``marked`` says that the schema marks secrets; ``known`` lists others."""
+    secrets: list[Any] = list(known)
 
     def show(value: Any) -> Any:
         if all_secret:
@@ -62,7 +64,7 @@ def check_inputs(name: str, shape: Shape | None, inputs: Any, *, marked: bool, a
         given_text = freeze(inputs, secrets)
     except InputError as error:
         return Checked(None, None, problem=str(error))
-    given = json.loads(given_text)
+    given = parse(given_text)
     if not isinstance(given, dict):
         shown = REDACTED if marked else show(given)
         return Checked(
@@ -84,7 +86,7 @@ def check_inputs(name: str, shape: Shape | None, inputs: Any, *, marked: bool, a
         else:
             cause = scrub(f"{type(error).__name__}: {error}".rstrip("."), hidden)
         return Checked(given, shown, problem=f"The inputs do not fit {name}. {cause}.")
-    final = given if text == given_text else json.loads(text)
+    final = given if text == given_text else parse(text)
     same = final is given or canonical(final) == canonical(given)
     return Checked(final, show(final), None if same else given, parsed, text)
 
@@ -97,6 +99,7 @@ def check_against(schema: Mapping[str, Any] | None, action: Action, inputs: Any)
         inputs,
         marked=marks_secrets(schema),
         all_secret=action.contract.data_sensitivity == "secret",
+        known=action._secrets,
     )
 
 
@@ -135,7 +138,9 @@ def propose(
         intent = scrub(intent, hidden_texts(checked.inputs, checked.shown))
     data.update({name: value for name, value in optional.items() if value})
     data.update(phase="proposed", intent=intent or "", declaration=declaration)
-    action = fold(action_id(key, user_id), user_id, [Entry("proposed", proposed_by, now, data, sealed)], 0)
+    entry = Entry("proposed", proposed_by, now, data, sealed)
+    # Preconditions hold values that can be changed, so each action gets its own.
+    action = fold(action_id(key, user_id), user_id, [entry], 0, None if terms.preconditions else terms)
     return action, Job(tool, checked.parsed, checked.text), checked.problem
 
 
@@ -143,7 +148,7 @@ def validate_edit(action: Action, job: Job, tool: Tool, now: datetime) -> Action
     """An approver's edit after the tool's own validation, which the approver's process may have lacked."""
     # The tool's preconditions are made anew, since those of the old inputs say nothing about these.
     asked = replace(action.contract, preconditions=added_by_caller(action))
-    checked, terms, _ = _validate(tool, as_given(action), asked)
+    checked, terms, _ = _validate(tool, as_given(action), asked, action._secrets)
     if checked.problem:
         return then(action, "rejected", now, "kernel", checked.problem)
     job.parsed, job.text = checked.parsed, checked.text
@@ -202,16 +207,22 @@ def no_such_tool(name: str, tools: ToolRegistry) -> str:
 
 
 def _validate(
-    tool: Tool, inputs: Any, asked: ActionContract
+    tool: Tool, inputs: Any, asked: ActionContract, known: Iterable[str] = ()
 ) -> tuple[Checked, ActionContract, list[Precondition]]:
     """The inputs, the terms, and the preconditions that ``asked`` adds to the tool's."""
     output_shape(tool)  # A missing schema must show before the tool has had its effect.
     secret = "secret" in (tool.data_sensitivity, asked.data_sensitivity)
-    checked = check_inputs(tool.name, tool._input, inputs, marked=tool._has_secrets, all_secret=secret)
+    checked = check_inputs(
+        tool.name, tool._input, inputs, marked=tool._has_secrets, all_secret=secret, known=known
+    )
+    if asked is _UNSPECIFIED and not callable(tool.preconditions):
+        return checked, tool._usual_contract, []
     own = tool._contract
     if callable(tool.preconditions) and not checked.problem:
         try:
-            own = replace(own, preconditions=checked_preconditions(tool.preconditions(checked.parsed) or ()))
+            typed = tool.inputs is not None and tool._input.typed
+            made = tool.preconditions(checked.parsed if typed else json.loads(checked.text or ""))
+            own = replace(own, preconditions=checked_preconditions(made or ()))
         except Exception as error:
             cause = scrub(f"{type(error).__name__}: {error}", hidden_texts(checked.inputs, checked.shown))
             checked = checked._replace(problem=f"The preconditions of {tool.name} cannot be made. {cause}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ._errors import DeclarationError
@@ -14,6 +14,8 @@ class ToolRegistry:
     """The tools that a kernel can run. A plain function is taken as an undeclared tool."""
 
     def __init__(self, tools: Iterable[Tool | Callable[..., Any]] = ()) -> None:
+        if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
+            raise DeclarationError(f"tools is a list of tools, not {type(tools).__name__}.")
         self._tools: dict[str, Tool] = {}
         for tool in tools:
             self.register(tool)

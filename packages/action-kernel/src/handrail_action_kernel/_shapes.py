@@ -12,6 +12,7 @@ from ._errors import DeclarationError
 from ._json import dumps
 
 _MOST_PROBLEMS = 10
+_SCALARS = (str, int, float, bool, type(None))
 _ANY_OBJECT: dict[str, Any] = {"type": "object", "properties": {}, "additionalProperties": True}
 
 
@@ -40,7 +41,7 @@ class JsonShape:
     def __init__(self, schema: Mapping[str, Any]) -> None:
         try:
             self.schema: dict[str, Any] = json.loads(dumps(dict(schema)))
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RecursionError) as error:
             raise DeclarationError(f"A JSON Schema must itself be JSON: {error}.") from None
         self._any_object = "type" in self.schema and all(
             word in _ANY_OBJECT and _ANY_OBJECT[word] == value for word, value in self.schema.items()
@@ -130,6 +131,8 @@ class TypeShape:
     def validate(self, value: Any) -> Any:
         """``value`` as the type, or ``Mismatch``."""
         value = _checked(self._adapter.validate_python, value)
+        if type(value) in _SCALARS:
+            return value
         try:  # Validation trusts an instance of a model, though its fields may have been set since.
             self._adapter.dump_python(value, warnings="error")
         except ValueError:
@@ -148,11 +151,13 @@ def shape_of(source: Any) -> Shape:
 
 
 def _checked(validate: Callable[[Any], Any], value: Any) -> Any:
-    from pydantic_core import ValidationError
-
     try:
         return validate(value)
-    except ValidationError as error:
+    except ValueError as error:
+        from pydantic_core import ValidationError
+
+        if not isinstance(error, ValidationError):
+            raise
         found = error.errors(include_url=False, include_input=False, include_context=False)
         raise Mismatch((item["loc"], item["msg"], item["type"].replace("_", " ")) for item in found) from None
 

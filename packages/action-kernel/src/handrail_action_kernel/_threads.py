@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextvars
 import inspect
 import math
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import anyio
@@ -56,6 +58,8 @@ def run_blocking(work: Callable[[], Awaitable[T]]) -> T:
     else:
         future: Future[T] = Future()
         run = contextvars.copy_context().run
+        if sniffio := sys.modules.get("sniffio"):  # Its variable would tell the new thread that a loop runs.
+            run(sniffio.current_async_library_cvar.set, None)
         threading.Thread(target=run, args=(_fill, future, lambda: anyio.run(work)), daemon=True).start()
         return future.result()
     return anyio.run(work)
@@ -63,7 +67,12 @@ def run_blocking(work: Callable[[], Awaitable[T]]) -> T:
 
 def is_async(function: object) -> bool:
     """Whether calling ``function`` gives a coroutine."""
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    return inspect.iscoroutinefunction(function) or _has_async_call(type(function))
+
+
+@lru_cache(maxsize=256)
+def _has_async_call(kind: type) -> bool:
+    return inspect.iscoroutinefunction(kind.__call__)
 
 
 async def invoke(function: Callable[[Any], Any], argument: Any) -> Any:

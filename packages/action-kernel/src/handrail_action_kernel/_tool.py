@@ -16,6 +16,7 @@ from ._json import canonical
 from ._secrets import marks_secrets
 from ._shapes import JsonShape, Shape, shape_of
 from ._signature import Signature
+from ._threads import is_async
 
 MAX_NAME = 200
 
@@ -56,6 +57,9 @@ class Tool:
     _input: Shape = field(init=False)
     _output: Shape | None = field(init=False)
     _contract: ActionContract = field(init=False)
+    _usual_contract: ActionContract = field(init=False)
+    """That of a call which brings none."""
+    _is_async: bool = field(init=False)
     _declaration: dict[str, Any] = field(init=False)
     _has_secrets: bool = field(init=False)
 
@@ -172,6 +176,7 @@ class Tool:
         )
         vars(self).update(
             _contract=contract,
+            _usual_contract=terms.tightened(contract, ActionContract()),
             reversibility=contract.reversibility,
             required_trust_level=level,
             idempotent=idempotent,
@@ -195,6 +200,7 @@ class Tool:
         checks_output = signature and not self.undeclared and not self.output_schema_key
         vars(self).update(
             execute=execute,
+            _is_async=is_async(execute),
             input_schema=shape.schema,
             _input=shape,
             _output=signature.output_shape() if signature and checks_output else None,

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ._errors import InputError
-from ._json import MAX_DEPTH, too_deep
+from ._json import MAX_DEPTH, dumps, too_deep
 
 MAX_INPUT_BYTES = 32_000_000
 
@@ -30,12 +30,11 @@ def freeze(value: Any, secrets: list[Any]) -> str:
             return _fields(item)
         return _jsonable(item)
 
-    encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=plain).encode
     try:
         try:
-            text = encode(value)
-        except TypeError:  # The encoder has no hook for keys, such as dates or UUIDs.
-            text = encode(_with_text_keys(value, plain))
+            text = dumps(_fields(value) if hasattr(value, "__pydantic_extra__") else value)
+        except TypeError:
+            text = dumps(_simplified(value, plain))
     except RecursionError:
         raise _too_deep() from None
     except (TypeError, ValueError) as error:
@@ -66,7 +65,10 @@ def _fields(item: Any) -> Any:
 
 
 def _input_name(name: str, field: Any) -> str:
-    choices = getattr(field.validation_alias, "choices", [field.validation_alias])
+    alias = field.validation_alias
+    if alias is None or isinstance(alias, str):
+        return alias or name
+    choices = getattr(alias, "choices", ())
     return next((choice for choice in choices if isinstance(choice, str)), name)
 
 
@@ -80,11 +82,9 @@ def _key(key: Any) -> str:
     return key if type(key) is str else next(iter(_jsonable({key: None})))
 
 
-def _with_text_keys(item: Any, plain: Any) -> Any:
+def _simplified(item: Any, plain: Any) -> Any:
     if isinstance(item, dict):
-        return {_key(key): _with_text_keys(inner, plain) for key, inner in item.items()}
+        return {_key(key): _simplified(inner, plain) for key, inner in item.items()}
     if isinstance(item, list | tuple):
-        return [_with_text_keys(inner, plain) for inner in item]
-    return (
-        item if item is None or isinstance(item, str | int | float) else _with_text_keys(plain(item), plain)
-    )
+        return [_simplified(inner, plain) for inner in item]
+    return item if item is None or isinstance(item, str | int | float) else _simplified(plain(item), plain)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import random
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 PATIENCE = 30.0
 """Seconds for which a locked or restarting database is tried again."""
-
-_jitter = random.SystemRandom()
 
 
 class Sql(Protocol):
@@ -66,7 +64,7 @@ class Database(Protocol):
 def pauses(first: float, longest: float) -> Iterator[float]:
     """Growing waits, spread out so that rivals do not retry in step."""
     while True:
-        yield first * _jitter.uniform(0.5, 1.0)
+        yield first * (0.5 + os.urandom(1)[0] / 512)
         first = min(first * 2, longest)
 
 

@@ -27,7 +27,7 @@ def new_lease(name: str, ttl: float | None = None) -> Lease:
         seconds = math.nan
     if not 0 < seconds < 1e9:
         source = "HANDRAIL_LEASE_SECONDS" if ttl is None else "A lease's time"
-        raise StoreError(f"{source} must be a number of seconds above 0, not {given!r}.")
+        raise StoreError(f"{source} must be a number of seconds above 0 and below 1e9, not {given!r}.")
     return Lease(name, os.urandom(12).hex(), seconds)
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from .._errors import ConflictError
+from .._json import parse
 from .database import Sql
 from .rows import Record, stamp
 
@@ -42,6 +42,12 @@ def delete(sql: Sql, space: str, key: str, expected: int | None) -> bool:
     )
 
 
+def get(sql: Sql, space: str, key: str) -> Record | None:
+    """The record under a key."""
+    found = sql.rows(f"SELECT {_COLUMNS} FROM handrail_records WHERE space = ? AND key = ?", (space, key))
+    return _to_record(found[0]) if found else None
+
+
 def find(
     sql: Sql, equal: Mapping[str, str | None], prefix: str = "", limit: int | None = None
 ) -> list[Record]:
@@ -70,4 +76,4 @@ def _version(sql: Sql, space: str, key: str, expected: int | None) -> int:
 
 
 def _to_record(row: Sequence[Any]) -> Record:
-    return Record(row[0], row[1], json.loads(row[2]), row[3], row[4], row[5], datetime.fromisoformat(row[6]))
+    return Record(row[0], row[1], parse(row[2]), row[3], row[4], row[5], datetime.fromisoformat(row[6]))

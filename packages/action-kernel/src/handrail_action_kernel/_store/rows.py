@@ -65,7 +65,7 @@ def stamp(moment: datetime | None = None) -> str:
 def check_names(**names: str | None) -> None:
     """Refuse, alike in both dialects, a name that one of them could not index."""
     for what, name in names.items():
-        if name is None:
+        if name is None or (type(name) is str and len(name) <= MAX_NAME_BYTES // 4 and name.isprintable()):
             continue
         if not isinstance(name, str):
             raise StoreError(f"{what} must be text, not {type(name).__name__}. Pass str({what}).")

@@ -91,12 +91,18 @@ class SqliteDatabase:
             _databases.add(self)
 
     async def read(self, work: Callable[[Sql], T]) -> T:
-        return await self._patiently(work, False, False)
+        try:
+            return self._attempt(work, False, False, wait=0)
+        except _Busy:
+            return await self._patiently(work, False, False)
 
     async def write(
         self, work: Callable[[Sql], T], *, durable: bool = True, orphaned: Callable[[], object] | None = None
     ) -> T:
-        return await self._patiently(work, True, durable)
+        try:
+            return self._attempt(work, True, durable, wait=0)
+        except _Busy:
+            return await self._patiently(work, True, durable)
 
     def blocking(self, work: Callable[[Sql], T], *, write: bool, durable: bool = True) -> T:
         waits = self._waits()
@@ -114,11 +120,9 @@ class SqliteDatabase:
     async def _patiently(self, work: Callable[[Sql], T], write: bool, durable: bool) -> T:
         waits = self._waits()
         while True:
-            try:
-                return self._attempt(work, write, durable, wait=0)
-            except _Busy:
-                pass
             await anyio.sleep(next(waits))
+            with suppress(_Busy):
+                return self._attempt(work, write, durable, wait=0)
 
     def _waits(self) -> Iterator[float]:
         deadline = time.monotonic() + PATIENCE

@@ -91,8 +91,7 @@ class Store:
     async def get(self, space: str, key: str) -> Record | None:
         """The record under a key, if there is one."""
         check_names(space=space, key=key)
-        found = await self._database.read(lambda sql: records.find(sql, {"space": space, "key": key}))
-        return found[0] if found else None
+        return await self._database.read(lambda sql: records.get(sql, space, key))
 
     async def put(
         self,

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from datetime import datetime
 from hashlib import sha256
+from json.encoder import encode_basestring_ascii as quote
 from typing import Any, NamedTuple
 
 from .._errors import ConflictError
-from .._json import dumps
+from .._json import parse
 from .database import Sql
 from .rows import Event
 
@@ -43,12 +43,20 @@ UNLISTED = Listing()
 def link(previous: str, row: Sequence[Any]) -> str:
     """The hash of the event in ``row``, which starts with ``EVENT_COLUMNS``, after the hash before it."""
     stream, seq, type_, data, at, by, user_id = row[:7]
-    return sha256((dumps([previous, stream, seq, type_, at, by, user_id]) + data).encode()).hexdigest()
+    # The same text as `dumps` gives for this list, in a third of the time.
+    head = (
+        f'["{previous}",{quote(stream)},{seq},{quote(type_)},{quote(at)},{_or_null(by)},{_or_null(user_id)}]'
+    )
+    return sha256((head + data).encode()).hexdigest()
+
+
+def _or_null(text: str | None) -> str:
+    return "null" if text is None else quote(text)
 
 
 def to_event(row: Sequence[Any]) -> Event:
     """A row that starts with ``EVENT_COLUMNS``."""
-    return Event(row[0], row[1], row[2], json.loads(row[3]), datetime.fromisoformat(row[4]), *row[5:8])
+    return Event(row[0], row[1], row[2], parse(row[3]), datetime.fromisoformat(row[4]), *row[5:8])
 
 
 def append(

@@ -27,8 +27,8 @@ def verify(sql: Sql) -> Verdict:
     verdict = Verdict()
     sql.change(sql.snapshot)
     rows = sql.scan(
-        f"SELECT {EVENT_COLUMNS}, e.sealed, s.seq, s.hash, s.user_id, s.phase FROM handrail_streams s "
-        "LEFT JOIN handrail_events e ON e.stream_id = s.id ORDER BY s.id, e.seq"
+        f"SELECT {EVENT_COLUMNS}, e.sealed, s.seq, s.hash, s.user_id, s.phase, s.tool "
+        "FROM handrail_streams s LEFT JOIN handrail_events e ON e.stream_id = s.id ORDER BY s.id, e.seq"
     )
     for name, events in groupby(rows, key=lambda row: row[0]):
         verdict.streams += 1
@@ -44,7 +44,7 @@ def verify(sql: Sql) -> Verdict:
 
 
 def _fault(rows: Iterable[Any]) -> str | None:
-    previous, phase = "", None
+    previous, phase, tool = "", None, None
     for seq, row in enumerate(rows, 1):
         if row[1] != seq:
             return f"event {seq} is missing"
@@ -57,8 +57,9 @@ def _fault(rows: Iterable[Any]) -> str | None:
         except (TypeError, ValueError, AttributeError):
             return f"event {seq} cannot be read"
         previous, phase = row[7], data.get("phase")
+        tool = tool or data.get("declaration", {}).get("name")
     if row[9] > seq:
         return f"event {seq + 1} is missing"
-    if tuple(row[9:]) != (seq, previous, row[6], phase):
+    if tuple(row[9:]) != (seq, previous, row[6], phase, tool):
         return "its head does not agree with its events"
     return None
