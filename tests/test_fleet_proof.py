@@ -1,13 +1,18 @@
-"""The small form of scripts/bench/fleet.py, and ``handrail worker`` as a process."""
+"""The small form of scripts/bench/fleet.py, and workers as processes."""
 
+import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+from markdown_it import MarkdownIt
+
+from support.provider import calls, says
 from support.temporal_server import WorkerProcess
 
-PROOF = Path(__file__).parent.parent / "scripts/bench/fleet.py"
+ROOT = Path(__file__).parent.parent
+PROOF = ROOT / "scripts/bench/fleet.py"
 
 
 def test_no_effect_happens_twice_while_workers_are_killed_and_frozen(postgres_url, temporal_address):
@@ -26,3 +31,23 @@ def test_a_worker_stops_cleanly_when_told_to(postgres_url, temporal_address, tmp
         assert worker.process.wait(120) == 0, worker.output
         assert "Stopping" in worker.output
         assert "Traceback" not in worker.output
+
+
+def test_the_production_pages_client_and_worker_run(postgres_url, temporal_address, provider, tmp_path):
+    for token in MarkdownIt().parse((ROOT / "docs/production.md").read_text(encoding="utf-8")):
+        if name := token.info.partition(" title=")[2].strip('"'):
+            (tmp_path / name).write_text(token.content.replace("127.0.0.1:7233", temporal_address))
+    here = {"cwd": tmp_path, "env": {**os.environ, "HANDRAIL_STORE": postgres_url}, "text": True}
+    subprocess.run([Path(sys.executable).with_name("handrail"), "new", "support"], check=True, **here)
+    (tmp_path / "support/AGENT.md").write_text(f"---\nbase_url: {provider.url}/v1\nmodel: any\n---\nHelp.")
+    provider.plays(calls("add_note", {"text": "Refund 7"}), says("Noted."))
+    with subprocess.Popen([sys.executable, "worker.py"], stdout=subprocess.PIPE, **here) as worker:
+        try:
+            printed = subprocess.check_output([sys.executable, "client.py"], timeout=240, **here)
+            worker.terminate()
+            assert "handed on" in worker.communicate(timeout=120)[0]
+        finally:
+            worker.kill()
+    assert printed.startswith("1 run_started\n")
+    assert printed.endswith("run_waiting\ncompleted Noted.\n")
+    assert (tmp_path / "notes.txt").read_text() == "Refund 7\n"

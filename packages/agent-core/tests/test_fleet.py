@@ -325,6 +325,20 @@ async def test_runs_outlive_a_temporal_that_goes_down_and_loses_everything(make,
     assert len(await agent.store.records("run")) == 2
 
 
+async def test_a_run_outlives_a_crash_of_postgres(make, desk, postgres_server):
+    gate = Gate()
+    _, fleet = make(steps(call("slow"), call("refund", amount=5), "Done"), tools=[gate.tool, desk.refund])
+    async with working(fleet, recheck=1):
+        run_id = await fleet.start("Go")
+        await until(lambda: gate.entered)
+        await asyncio.to_thread(postgres_server.stop)
+        gate.open.set()
+        await asyncio.to_thread(postgres_server.start)
+        await until(lambda: desk.done)
+        assert (await fleet.result(run_id)).status == "completed"
+    assert (gate.entered, desk.done) == (1, ["refund 5"])
+
+
 async def test_a_stopping_worker_ends_its_call_and_hands_the_run_on(make, desk):
     gate = Gate()
     script = steps(call("slow"), call("refund", amount=5), "Done")

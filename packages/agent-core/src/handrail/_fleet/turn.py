@@ -70,7 +70,11 @@ class Turns:
         state = await read_state(store, run_id)
         if entry is None:
             if not state.seq:
-                log.warning("This store has no run %s. Give each store its own Temporal namespace.", run_id)
+                log.warning(
+                    "This store has no run %s. Unless it was deleted, another store uses the same Temporal "
+                    "namespace. Give each its own.",
+                    run_id,
+                )
             return None
         if not state.seq:  # Its client is about to record it, or died first.
             if _age(entry) < _UNSTARTED_SECONDS:
