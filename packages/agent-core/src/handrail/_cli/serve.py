@@ -1,0 +1,142 @@
+"""``handrail serve``."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import getpass
+import ipaddress
+import logging
+import os
+import secrets
+import signal
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from handrail._cli import options
+from handrail._errors import ConfigurationError, RunError
+from handrail._inbox.inbox import LOOPBACK, Inbox
+from handrail._run.journal import read_state
+from handrail_action_kernel import Store, printable
+
+TOKEN_VARIABLE = "HANDRAIL_INBOX_TOKEN"
+
+log = logging.getLogger("handrail")
+Wake = Callable[[str], Awaitable[None]]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--approver",
+        metavar="NAME",
+        action="append",
+        help="who decides; repeat it for one link each (default: your login name)",
+    )
+    after = parser.add_mutually_exclusive_group()
+    after.add_argument(
+        "--agent", metavar="FOLDER", help="continue this agent's runs here once they can go on"
+    )
+    after.add_argument("--temporal", metavar="ADDRESS", help="wake the fleet's runs once they can go on")
+    parser.add_argument("--port", type=int, default=8470, help="0 takes any that is free (default: 8470)")
+    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
+    parser.add_argument(
+        "--allow-host",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="another name that the inbox is reached by, such as a proxy's",
+    )
+    options.add_store(parser, as_json=False)
+
+
+def run(args: argparse.Namespace) -> int:
+    asyncio.run(_serve(args))
+    return 0
+
+
+async def _serve(args: argparse.Namespace) -> None:
+    store, tokens = options.open_store(args), _tokens(args.approver or [getpass.getuser()])
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(store.aclose)
+        wake = None
+        if args.agent:
+            wake = await stack.enter_async_context(_continuing(args.agent, store))
+        elif args.temporal:
+            from handrail._fleet.dispatch import Dispatcher
+
+            dispatcher = Dispatcher(store, args.temporal)
+            await dispatcher.connect()
+            wake = dispatcher.wake
+        listener = stack.enter_context(_listen(args.host, args.port))
+        address, port = listener.getsockname()[:2]
+        hosts = [*LOOPBACK, args.host or address, address, *args.allow_host]
+        inbox = Inbox(store, tokens=tokens, allowed_hosts=hosts, on_decided=wake)
+        await store.is_leased("inbox")  # A store that cannot be opened is reported now, not on a page.
+
+        import uvicorn
+
+        # No access log, because a sign-in link holds its token.
+        config = uvicorn.Config(
+            inbox, log_config=None, access_log=False, timeout_graceful_shutdown=5, ws="none"
+        )
+        server = uvicorn.Server(config)
+        # Uvicorn raises the signal again when it is done, which must not cut the agent's cleanup short.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.handle_exit)
+        _announce(store, address, port, tokens)
+        await server.serve([listener])
+
+
+def _tokens(names: list[str]) -> dict[str, str]:
+    given = os.environ.get(TOKEN_VARIABLE)
+    if given and len(set(names)) > 1:
+        raise ConfigurationError(f"{TOKEN_VARIABLE} is one person's token. Unset it, or name one approver.")
+    return {name: given or secrets.token_urlsafe(24) for name in names}
+
+
+def _announce(store: Store, address: str, port: int, tokens: dict[str, str]) -> None:
+    if not ipaddress.ip_address(address).is_loopback:
+        log.warning("Other machines can reach this inbox, and HTTP does not hide tokens. Put TLS in front.")
+    url = f"http://[{address}]:{port}/" if ":" in address else f"http://{address}:{port}/"
+    print(printable(f"The inbox for {store.path or 'your store'} is open. Ctrl-C closes it."))
+    for name, token in tokens.items():
+        rest = f" (sign in with {TOKEN_VARIABLE})" if os.environ.get(TOKEN_VARIABLE) else f"?token={token}"
+        print(f"  {printable(name)}: {url}{rest}", flush=True)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise ConfigurationError(
+            f"Cannot listen on {host}, port {port}: {error}. Choose another with --port or --host."
+        ) from None
+
+
+@contextlib.asynccontextmanager
+async def _continuing(folder: str, store: Store) -> AsyncIterator[Wake]:
+    """Yield a function that continues one of the folder's runs, with the model that it was started with."""
+    from handrail._folder import load_folder
+
+    async with contextlib.AsyncExitStack() as stack:
+        plain = await stack.enter_async_context(load_folder(folder, {"store": store}))
+        agents = {frozenset[tuple[str, str]](): plain}
+
+        async def wake(run_id: str) -> None:
+            state = await read_state(store, run_id)
+            if state.start.get("agent") != plain.name or state.status == "paused":
+                return
+            source = state.start["source"] or {}
+            # Relative paths in approved inputs, and the sandbox's root, must mean what they meant then.
+            if source.get("cwd", os.getcwd()) != os.getcwd():
+                raise RunError(
+                    f"It began in {source['cwd']}. Serve from there, or run: handrail continue {run_id}"
+                )
+            flags = frozenset(source.get("flags", {}).items())
+            if flags not in agents:
+                agents[flags] = load_folder(folder, {"store": store}, dict(flags))
+                stack.push_async_exit(agents[flags])
+            await agents[flags].continue_run(run_id, user_id=state.user_id)
+
+        yield wake

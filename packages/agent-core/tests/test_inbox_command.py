@@ -1,0 +1,162 @@
+"""``handrail serve``, as a process."""
+
+import asyncio
+import contextlib
+import json
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from handrail import Agent, Fleet
+from support.inbox import Person, Shop, eventually
+from support.provider import calls, says
+
+HANDRAIL = Path(sys.executable).with_name("handrail")
+TOOLS = '''
+from handrail import tool
+
+@tool(sandbox="read", effects=["external_call"])
+def refund(amount: int) -> str:
+    """Refund an amount."""
+    with open("refunds.txt", "a") as file:
+        print(amount, file=file)
+    return "Refunded."
+'''
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("HANDRAIL_INBOX_TOKEN", raising=False)
+
+
+@pytest.fixture
+def folder(tmp_path, provider):
+    provider.plays(calls("refund", {"amount": 200}), says("Done."))
+    (folder := tmp_path / "desk").mkdir()
+    (folder / "AGENT.md").write_text(f"---\nbase_url: {provider.url}\nmodel: usual\n---\nRefund.")
+    (folder / "tools.py").write_text(TOOLS)
+    return folder
+
+
+def handrail(*words, **options):
+    return subprocess.run(
+        [HANDRAIL, *words], capture_output=True, text=True, input="", timeout=120, **options
+    )
+
+
+@contextlib.contextmanager
+def running(*words, stop=signal.SIGINT):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([HANDRAIL, *words], text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.send_signal(stop)
+            process.errors = process.communicate(timeout=60)[1]
+
+
+@contextlib.contextmanager
+def serving(*flags, **options):
+    with running("serve", "--port", "0", *flags, **options) as process:
+        assert "is open" in process.stdout.readline()
+        yield process
+    assert process.returncode == 0, process.errors
+
+
+def next_person(process):
+    return Person(*re.search(r"(http://127\.0\.0\.1:\d+)/\?token=(\S+)", process.stdout.readline()).groups())
+
+
+def first_action(person):
+    return SimpleNamespace(id=re.search(r"/actions/(\w+)", person.get("/").text)[1])
+
+
+def test_each_approver_gets_a_link_of_their_own(tmp_path):
+    flags = (
+        "--store",
+        "store.db",
+        "--approver",
+        "ops",
+        "--approver",
+        "finance",
+        "--allow-host",
+        "inbox.test",
+    )
+    with (
+        Shop(tmp_path / "store.db") as shop,
+        serving(*flags, stop=signal.SIGTERM) as process,
+        next_person(process) as ops,
+        next_person(process) as finance,
+    ):
+        action = shop.refund(600)
+        assert [each.decide(action, "approve").status_code for each in (ops, finance)] == [403, 200]
+        assert [ops.get("/", headers={"host": h}).status_code for h in ("inbox.test", "other.test")] == [
+            401,
+            400,
+        ]
+    assert process.errors == ""
+
+
+def test_a_token_from_the_environment_is_not_printed(monkeypatch):
+    monkeypatch.setenv("HANDRAIL_INBOX_TOKEN", token := "a-token-that-outlives-restarts")
+    with serving() as process:
+        line = process.stdout.readline()
+        with Person(re.search(r"http://\S+", line)[0], token) as person:
+            assert "Nothing is waiting" in person.get("/").text
+    assert token not in line + process.errors
+
+
+def test_with_an_agent_an_approved_run_goes_on_with_the_model_that_began_it(folder, provider):
+    run_id = json.loads(handrail("run", "desk", "Refund me.", "--model", "chosen", "--json").stdout)["run_id"]
+    with serving("--agent", "desk") as process, next_person(process) as person:
+        person.decide(first_action(person), "approve")
+        eventually(lambda: "Finished" in person.get(f"/runs/{run_id}").text)
+    assert Path("refunds.txt").read_text() == "200\n"
+    assert [sent.body["model"] for sent in provider.sent] == ["chosen", "chosen"]
+
+
+def test_a_run_that_began_in_another_folder_is_not_continued_here(folder):
+    handrail("run", ".", "Refund me.", cwd=folder)
+    with serving("--agent", "desk") as process, next_person(process) as person:
+        person.decide(first_action(person), "approve")
+        assert "handrail continue run_" in process.stderr.readline()
+    assert list(Path().rglob("refunds.txt")) == []
+
+
+def test_with_temporal_a_decision_wakes_the_fleet(folder, postgres_url, temporal_address):
+    async def submit():
+        async with Agent.load(folder, store=postgres_url) as agent:
+            return await Fleet(agent, temporal_address).start("Refund me.")
+
+    flags, run_id = ("--store", postgres_url, "--temporal", temporal_address), asyncio.run(submit())
+    with (
+        running("worker", "desk", "--recheck", "3600", *flags),
+        serving(*flags) as process,
+        next_person(process) as person,
+    ):
+        eventually(lambda: "Waits</strong>" in person.get(f"/runs/{run_id}").text)
+        person.decide(first_action(person), "approve")
+        eventually(lambda: "Finished" in person.get(f"/runs/{run_id}").text)
+    assert Path("refunds.txt").read_text() == "200\n"
+
+
+def test_what_stops_it_from_starting_is_said_in_one_line():
+    Path("notes.txt").write_text("This is not a database. " * 50)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        for flags, cause in (
+            (["--port", port], "Choose another with --port"),
+            (["--agent", "nowhere"], "has no AGENT.md"),
+            (["--store", "notes.txt"], "notes.txt"),
+            (["--temporal", f"127.0.0.1:{port}"], "cannot run on SQLite"),
+        ):
+            done = handrail("serve", "--port", "0", *flags)
+            assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+            assert cause in done.stderr
