@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from markdown_it import MarkdownIt
 
 from support.provider import calls, says
@@ -15,13 +16,17 @@ ROOT = Path(__file__).parent.parent
 PROOF = ROOT / "scripts/bench/fleet.py"
 
 
+@pytest.mark.timeout(900)
 def test_no_effect_happens_twice_while_workers_are_killed_and_frozen(postgres_url, temporal_address):
     command = [sys.executable, PROOF, "--runs", "20", "--kills", "2"]
-    done = subprocess.run(
-        [*command, "--store", postgres_url, "--temporal", temporal_address], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "| No payment was made twice | yes |" in done.stdout
+    command += ["--store", postgres_url, "--temporal", temporal_address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as proof:
+        try:
+            table = proof.communicate()[0]
+        finally:
+            proof.terminate()  # Unlike a kill, this lets it stop its workers.
+    assert proof.returncode == 0, table
+    assert "| No payment was made twice | yes |" in table
 
 
 def test_a_worker_stops_cleanly_when_told_to(postgres_url, temporal_address, tmp_path):

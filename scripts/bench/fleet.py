@@ -40,6 +40,8 @@ from support.temporal_server import TemporalServer, WorkerProcess
 
 WORKERS = 3
 AT_ONCE = 40
+PATIENCE = 400
+"""Seconds in which no run comes to an end, after which some run counts as stranded."""
 
 POLICY = """
 default: allow
@@ -87,6 +89,7 @@ class Proof:
         self.faults = []  # Of (kind, process id, time).
         self.results = {}
         self.begun = 0
+        self.deadline = None
         count = args.kills + 1
         self.fault_at = [args.runs * (number + 1) // (count + 2) for number in range(count)]
 
@@ -108,6 +111,7 @@ class Proof:
             while not signalled and (await self.ledger.get(action_id)).phase == "approved":
                 await anyio.sleep(0.5)
             result = await self.fleet.result(result.run_id)
+        self.deadline.deadline = anyio.current_time() + PATIENCE
         return result
 
     async def submit(self):
@@ -241,7 +245,7 @@ async def prove(args, folder, stack):
     proof, kept = Proof(args, folder, stack), False
     try:
         async with proof.agent:
-            with anyio.fail_after(240 + 2 * args.runs):
+            with anyio.fail_after(PATIENCE) as proof.deadline:
                 kept = await proof.run()
     finally:
         if not kept:

@@ -105,7 +105,6 @@ class Dispatcher:
                 task_queue=queue_of(agent),
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 start_signal=signal,
-                task_timeout=timedelta(seconds=3),  # How long a worker that dies can keep a workflow task.
                 rpc_timeout=PATIENCE,
             )
         except RPCError as error:

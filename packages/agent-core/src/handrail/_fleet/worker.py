@@ -46,8 +46,11 @@ class _Shift:
         task, _ = self._under_way[run_id]
         timeout = activity.info().heartbeat_timeout
         assert timeout is not None
-        while not (await asyncio.wait([task], timeout=timeout.total_seconds() / 3))[0]:
-            activity.heartbeat()
+        try:
+            while not (await asyncio.wait([task], timeout=timeout.total_seconds() / 3))[0]:
+                activity.heartbeat()
+        except asyncio.CancelledError:
+            return 0  # If Temporal still listens, it hands out another turn.
         return task.result()
 
     async def _take(self, run_id: str, scope: anyio.CancelScope) -> float | None:
