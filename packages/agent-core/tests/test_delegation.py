@@ -147,3 +147,11 @@ async def test_an_invalid_typed_answer_goes_back_a_bounded_number_of_times(retur
     assert (result.status, len(never.requests)) == ("limit_reached", 3)
     with pytest.raises(RunError, match="points"):
         _ = result.output
+
+
+async def test_a_secret_input_to_a_sub_agent_is_in_no_view(desk):
+    inputs = {"type": "object", "properties": {"pin": {"type": "string", "writeOnly": True}}}
+    clerk = Agent.create(model=steps("Done."), name="clerk").as_tool(description="Pays.", inputs=inputs)
+    boss = desk.agent(steps(call("clerk", pin="pin-90210"), "Paid."), tools=[clerk])
+    assert (await boss.run("Pay")).text == "Paid."
+    assert "pin-90210" not in str(boss.get_audit_trail())

@@ -12,6 +12,7 @@ import anyio
 from handrail._run.control import POLL_SECONDS, Control, Listener
 from handrail._run.events import EventType, Json, call_key, stream_of
 from handrail._run.journal import is_driven, no_such_run
+from handrail._run.outcomes import as_text
 from handrail._run.pending import current_action
 from handrail_action_kernel import ActionKernel, Event, action_id
 
@@ -42,6 +43,10 @@ async def shown(ledger: ActionKernel, run_id: str, event: Event) -> RunEvent:
     match event.type:
         case "run_started":
             details |= {"message": data["message"]["text"], "user_id": event.user_id}
+            # A sub-agent's message is its call's inputs, of which some may be secret.
+            call = data["parent_action_id"] and await current_action(ledger, data["parent_action_id"])
+            if call and call.shown_inputs != call.inputs:
+                details["message"] = as_text(call.shown_inputs)
         case "instructions_set" | "instructions_updated":
             details = {"characters": len(data["text"])}
         case "model_replied":
