@@ -11,7 +11,7 @@ from ._errors import TemplateError
 from ._handlers import Entry, Handler, Handlers
 from ._plan import Phase, Plan
 from ._syntax import NAME, RAW, Piece, parse, unparse
-from ._template import Context, Template
+from ._template import Context, Template, read_context
 
 if TYPE_CHECKING:
     from random import Random
@@ -55,12 +55,12 @@ class TemplateEngine:
         The static phase returns text for the dynamic one, so there escapes stay escaped.
         """
         plan = Plan(self._handlers, _parse(text), phase)
-        return _output(plan, plan.run_sync({**(context or {})}), phase)
+        return _output(plan, plan.run_sync(read_context(context)), phase)
 
     async def process(self, text: str, context: Context | None = None, phase: Phase = "all") -> str:
         """As ``process_sync``, and async handlers are awaited."""
         plan = Plan(self._handlers, _parse(text), phase)
-        return _output(plan, await plan.run({**(context or {})}), phase)
+        return _output(plan, await plan.run(read_context(context)), phase)
 
 
 def _parse(text: str) -> list[Piece]:

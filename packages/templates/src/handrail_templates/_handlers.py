@@ -8,6 +8,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._dates import format_date
+from ._errors import TemplateError
 
 if TYPE_CHECKING:
     from random import Random
@@ -30,6 +31,10 @@ class Handlers:
     """One engine's commands. ``entries`` is replaced at each change, so a render never sees half of one."""
 
     def __init__(self, clock: Callable[[], datetime] | None, rng: Random | None) -> None:
+        if clock is not None and not callable(clock):
+            raise TemplateError(
+                "The clock is not callable. Pass a function, such as lambda: datetime.now(UTC)."
+            )
         self._clock = clock or (lambda: datetime.now(UTC))
         self._rng = rng
         self._built_in = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ._errors import TemplateError
 from ._handlers import Handlers
 from ._plan import Plan
 from ._syntax import Piece, Slot
@@ -51,7 +52,7 @@ class Template:
 
         Dynamic handlers see this context too, under the one given to ``render``.
         """
-        scope = {**(context or {})}
+        scope = read_context(context)
         bound = Template(self._handlers, self._pieces, scope)
         static = Plan(self._handlers, self._pieces, "static")
         bound._keep(static.filled(static.run_sync(dict(scope), skip_async=True)))
@@ -66,14 +67,23 @@ class Template:
     async def render(self, context: Context | None = None) -> str:
         """The finished text. Async handlers are awaited one by one, in the order of the text."""
         if static := self._unbound():
-            self._keep(static.filled(await static.run(self._scope(None))))
+            filled = static.filled(await static.run(self._scope(None)))
+            # Of renders that overlap, the first to finish fixes the static values.
+            pairs = zip(self._plan.pieces, filled, strict=True)
+            self._keep([new if isinstance(kept, Slot) else kept for kept, new in pairs])
         return "".join(await self._plan.run(self._scope(context)))
 
     def _unbound(self) -> Plan | None:
         """Catch up with the engine, and return the static calls that a bound template still owes."""
         plan = self._plan
-        if plan.entries is not self._handlers.entries:
-            self._keep(plan.pieces)
+        if plan.entries is not (entries := self._handlers.entries):
+            changed = {name for name, entry in plan.entries.items() if entries.get(name) is not entry}
+            self._keep(
+                [
+                    parsed if isinstance(parsed, Slot) and parsed.name in changed else kept
+                    for parsed, kept in zip(self._pieces, plan.pieces, strict=True)
+                ]
+            )
             plan = self._plan
         if plan.has_static and self._bound is not None:
             return Plan(self._handlers, plan.pieces, "static")
@@ -83,4 +93,12 @@ class Template:
         self._plan = Plan(self._handlers, pieces)
 
     def _scope(self, context: Context | None) -> dict[str, Any]:
-        return {**(self._bound or {}), **(context or {})}
+        return read_context(context) if self._bound is None else self._bound | read_context(context)
+
+
+def read_context(context: Context | None) -> dict[str, Any]:
+    """A copy, so that no handler changes the caller's."""
+    try:
+        return {} if context is None else {**context}
+    except TypeError:
+        raise TemplateError(f"A context is a dict of values, not {type(context).__name__}.") from None
