@@ -84,6 +84,10 @@ class Alternatives:
                 own[keyword] = branches
             else:
                 found = combined
+        if len(found) > 1:
+            # These count what every fitting branch declares, so beside one branch they would allow less.
+            own.pop("unevaluatedProperties", None)
+            own.pop("unevaluatedItems", None)
         return found
 
     def _follow(self, schema: Json, reference: str) -> Any:
@@ -100,6 +104,8 @@ def _combine(left: list[Parts], right: list[Parts]) -> list[Parts] | None:
         return None
     if len(left) * len(right) > MAX_ALTERNATIVES:
         return None
+    if len(left) == len(right) == 1:
+        return [tuple({id(part): part for part in left[0] + right[0]}.values())]
     pairs = ({id(part): part for part in first + second} for first in left for second in right)
     return list({identity(pair.values()): tuple(pair.values()) for pair in pairs}.values())
 
@@ -116,6 +122,8 @@ def merge(parts: Parts) -> Json:
 
 def _merge(first: Json, second: Json) -> Json:
     merged = {**second, **first}
+    if CONSTRAINTS.isdisjoint(first) and "nullable" not in first:
+        return merged
     aside = [*first.get("allOf", ()), *second.get("allOf", ())]
     for keyword, value in second.items():
         if keyword not in first or keyword not in _FIRST_OR_BOTH:

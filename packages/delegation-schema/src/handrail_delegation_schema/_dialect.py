@@ -1,6 +1,7 @@
 """jsonschema's Draft 2020-12, with the older spellings that real schemas mix in and errors that say more."""
 
 import math
+import re
 from collections.abc import Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from fractions import Fraction
@@ -9,19 +10,20 @@ from typing import Any
 from jsonschema import Draft202012Validator, ValidationError, validators
 
 from ._json import Json
-from ._keywords import array_items, declared_types, walk
+from ._keywords import declared_types, walk
 from ._wording import Finding, missing, no_branch_fits, show, word, wrong_type
 
 Errors = Iterator[ValidationError]
 
 _STANDARD: Any = Draft202012Validator.VALIDATORS
+_INTO_TUPLE = re.compile(r"/items/(?=\d+(?:/|$))")
 
 # Without these a recursive union is checked once for every path through its branches.
 _verdicts: ContextVar[dict[tuple[int, int], list[Finding]]] = ContextVar("verdicts")
 
 
 def modernize(document: Json) -> Json:
-    """Respell, in place, what older drafts and OpenAPI say differently. No subschema moves."""
+    """Respell, in place, what older drafts and OpenAPI say differently."""
     for schema in walk(document):
         schema.pop("$schema", None)
         if "nullable" in schema and "type" in schema:
@@ -31,6 +33,10 @@ def modernize(document: Json) -> Json:
         for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
             if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
                 schema[exclusive] = schema.pop(bound)
+        if isinstance(schema.get("items"), list):
+            schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", True)
+        if isinstance(schema.get("$ref"), str):
+            schema["$ref"] = _INTO_TUPLE.sub("/prefixItems/", schema["$ref"])
         if str(schema.get("$id")).startswith("#"):
             schema["$anchor"] = schema.pop("$id")[1:] or "_"
     return document
@@ -78,10 +84,8 @@ def _properties(validator: Any, properties: Json, value: Any, schema: Json) -> E
 
 
 def _items(validator: Any, items: Any, value: Any, schema: Json) -> Errors:
-    first, rest = array_items(schema)
-    start = 0 if isinstance(items, list) else len(first)
-    for index in range(start, len(value)) if isinstance(value, list) else ():
-        yield from _descend(validator, value[index], first[index] if index < len(first) else rest, index)
+    for index in range(len(schema.get("prefixItems", ())), len(value)) if isinstance(value, list) else ():
+        yield from _descend(validator, value[index], items, index)
 
 
 def _descend(validator: Any, value: Any, schema: Any, step: str | int) -> Any:

@@ -1,7 +1,7 @@
 """Follows ``$ref`` inside one document. Nothing is ever fetched."""
 
 from typing import Any
-from urllib.parse import quote, unquote, urldefrag, urljoin
+from urllib.parse import quote, unquote, urljoin
 
 from ._json import Json
 from ._keywords import children, walk
@@ -13,7 +13,7 @@ class References:
     def __init__(self, document: Json) -> None:
         self._bases: dict[int, str] = {}
         self._places: dict[str, Json] = {"": document}
-        self._root = urldefrag(str(document.get("$id", ""))).url
+        self._root = str(document.get("$id", "")).partition("#")[0]
         waiting = [(document, "")]
         while waiting:
             schema, base = waiting.pop()

@@ -61,6 +61,8 @@ class Schema:
 
         ``block`` is then called with it, to declare more.
         """
+        if block is not None and not callable(block):
+            raise SchemaError(f"The block must be a function that takes the schema, not {block!r:.100}.")
         if source is None or isinstance(source, Schema):
             schema = cls()
             if source is not None:
@@ -94,9 +96,18 @@ class Schema:
         **keywords: Any,
     ) -> Self:
         """Declare a property of any type. With ``block`` it is an object, as for ``object``."""
+        if isinstance(required, Iterable):
+            raise SchemaError(
+                f"'required' says whether {name!r} itself is required, so it is True or False. "
+                "Mark the properties within it in its block."
+            )
         definition = (
             {"type": read_type(type)} if block is None else _fragment(block, "properties", _name(name))
         )
+        if not isinstance(definition, dict):
+            raise SchemaError(f"The block of {name!r} must be a schema or a function, not {block!r}.")
+        if "type" not in definition and COMBINERS.isdisjoint(definition):
+            definition = {"type": "object", **definition}
         if description is not None:
             keywords = {"description": description, **keywords}
         definition = copy(definition | read_keywords(keywords), MAX_DEPTH - 2)
@@ -126,7 +137,7 @@ class Schema:
     def array(self, name: str, of: Any = None, **options: Any) -> Self:
         """Declare an array. ``of`` is a type's name, or what ``object`` takes as its block."""
         of = options.pop("block", of)
-        if isinstance(of, str):
+        if isinstance(of, str | list):
             options["items"] = {"type": read_type(of)}
         elif of is not None:
             options["items"] = _fragment(of, "properties", _name(name), "items")
@@ -191,7 +202,7 @@ class Schema:
         ``strict=False`` changes only what the provider refuses in any mode. ``exact=False`` gives a smaller
         form, with no room for values that the schema allows only by leaving something unsaid.
         """
-        if provider not in PROVIDERS:
+        if not isinstance(provider, str) or provider not in PROVIDERS:
             raise SchemaError(f"There is no provider {provider!r}. Use one of: {', '.join(PROVIDERS)}.")
         return self._wire(PROVIDERS[provider], strict, exact)
 
@@ -223,8 +234,11 @@ class Schema:
     def _root(self) -> Json:
         """The root with its ``$ref`` and ``allOf`` followed."""
         document = self._document.json
-        found = Alternatives(document).of(document)
-        return merge(found[0]) if len(found) == 1 else document
+        try:
+            found = Alternatives(document).of(document)
+            return merge(found[0]) if len(found) == 1 else document
+        except (AttributeError, KeyError, TypeError) as error:
+            raise self._document.validator().fault(error) from error
 
     def _wire(self, rules: Rules, strict: bool, exact: bool) -> WireSchema:
         document = self._document
@@ -244,6 +258,8 @@ def _fragment(source: Any, *place: str) -> Any:
     """``source`` as a subschema to be put at ``place``."""
     if isinstance(source, bool):
         return source
+    if source is None:
+        raise SchemaError(f"None is no schema for {place[-1]!r}. Use True for any value, or False for none.")
     is_block = callable(source) and not isinstance(source, type)
     fragment = Schema.build(None, source) if is_block else source
     fragment = fragment if isinstance(fragment, Mapping) else Schema.build(fragment).to_json_schema()

@@ -20,7 +20,12 @@ def json_schema_of(source: Any) -> Any:
         return source
     for method in ("to_json_schema", "model_json_schema"):
         if callable(getattr(source, method, None)):
-            return getattr(source, method)()
+            try:
+                return getattr(source, method)()
+            except Exception as error:
+                raise SchemaError(
+                    f"Cannot build a schema from {source!r:.100}: its {method}() failed with {error!r}."
+                ) from error
     raise SchemaError(
         f"Cannot build a schema from {source!r:.100} (of type {type(source).__name__}). "
         "Pass a Schema, a JSON Schema dict, a pydantic model or an object with to_json_schema()."
@@ -47,8 +52,13 @@ def read_document(source: Any) -> Json:
             raise SchemaError(
                 f"The property {name!r} is {definition!r:.100}. Give a schema: {{'type': 'string'}}."
             )
-    if not all(isinstance(name, str) for name in required_names(document)):
-        raise SchemaError("'required' must be a list of names.")
+    required = document.get("required", [])
+    if not isinstance(required, list | bool) or not all(
+        isinstance(name, str) for name in required_names(document)
+    ):
+        raise SchemaError(f"'required' must be a list of names, not {required!r:.100}.")
+    if "properties" not in document:
+        _refuse_bare_properties(document)
     if document.get("type", "object") != "object" or not _NOT_ONLY_PROPERTIES.isdisjoint(document):
         return document
     document = {"type": "object", "properties": properties, "required": [], **document}
@@ -57,9 +67,22 @@ def read_document(source: Any) -> Json:
     return document
 
 
+def _refuse_bare_properties(document: Json) -> None:
+    """``{"city": "string"}`` is valid JSON Schema, but declares nothing, which its author cannot mean."""
+    if not (CONSTRAINTS.isdisjoint(document) and COMBINERS.isdisjoint(document)):
+        return
+    for name, value in document.items():
+        kind = value.get("type") if isinstance(value, dict) else value
+        if kind in TYPES and name not in ("title", "description", "default") and not name.startswith("x-"):
+            raise SchemaError(
+                f"{name!r} is no JSON Schema keyword. If it is a property, write "
+                f"{{'properties': {{{name!r}: {{'type': {kind!r}}}}}}}."
+            )
+
+
 def _needs_more_keys(document: Json) -> bool:
-    properties = document["properties"]
-    if not _TAKE_MORE_KEYS.isdisjoint(document) or document.get("minProperties", 0) > len(properties):
+    properties, least = document["properties"], document.get("minProperties")
+    if not _TAKE_MORE_KEYS.isdisjoint(document) or (isinstance(least, int) and least > len(properties)):
         return True
     return not all(map(properties.__contains__, required_names(document)))
 
@@ -73,8 +96,11 @@ def read_type(name: Any) -> Any:
 
 
 def read_keywords(keywords: Json) -> Json:
-    """Keyword arguments as JSON Schema keywords, so ``max_length`` is ``maxLength``."""
-    return {
-        camel_case(keyword) if camel_case(keyword) in CONSTRAINTS else keyword: copy(value)
-        for keyword, value in keywords.items()
-    }
+    """Keyword arguments as JSON Schema keywords, so ``max_length`` is ``maxLength``. None sets no limit."""
+    read = {}
+    for keyword, value in keywords.items():
+        if camel_case(keyword) not in CONSTRAINTS:
+            read[keyword] = copy(value)
+        elif value is not None or keyword == "const":
+            read[camel_case(keyword)] = copy(value)
+    return read

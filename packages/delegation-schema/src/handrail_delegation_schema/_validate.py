@@ -56,7 +56,7 @@ class Validator:
             cause = f"Python cannot read the schema's pattern {error.pattern!r} ({error.msg})"
         except RecursionError:
             cause = "the value is nested too deep for this schema, or the schema refers only to itself"
-        except (AttributeError, KeyError, TypeError, UnknownType) as error:
+        except (AttributeError, KeyError, TypeError, UnknownType, ZeroDivisionError) as error:
             raise self.fault(error) from error
         except (OverflowError, ValueError):
             cause = "a number in it is too large"

@@ -41,7 +41,7 @@ _RULES = {
 
 
 class Finding(NamedTuple):
-    """A problem, with the types or the values that would mend it, by which a union can sum up its branches."""
+    """A problem, with the types or values that would mend it, by which a union sums up its branches."""
 
     path: Path
     message: str

@@ -136,7 +136,8 @@ class Fields(Container):
             return sent
         original = {key: name for name, key in self.renamed.items()}
         value = {}
-        for key, item in sent.items():
+        fields: Json = sent
+        for key, item in fields.items():
             name = original.get(key, key)
             if key == self.rest_key or (key in self.renamed and self.renamed[key] in sent):
                 continue

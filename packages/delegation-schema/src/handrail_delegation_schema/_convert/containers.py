@@ -78,11 +78,8 @@ class Containers(ABC):
         declared: Json = plain.get("properties", {})
         if False in declared.values():
             declared = {name: schema for name, schema in declared.items() if schema is not False}
-        for name in required_names(plain):
-            if name not in declared:
-                unlisted = (name for name in required_names(plain) if name not in declared)
-                return declared | dict.fromkeys(unlisted, undeclared_values(plain))
-        return declared
+        unlisted = [name for name in required_names(plain) if name not in declared]
+        return declared | dict.fromkeys(unlisted, undeclared_values(plain)) if unlisted else declared
 
     def _rest(self, plain: Json) -> Any:
         if self.exact or not self.rules.strict or not _MAY_DECLARE.isdisjoint(plain):
@@ -110,17 +107,23 @@ class Containers(ABC):
 
     def _fill_map(self, entries: Entries, path: str) -> None:
         wire = constrain("object", entries.source, self.rules, path, self.notes)
+        self.usage.falls_short = True
         value, entries.item = self.value(self._rest(entries.source), path + ".*")
         wire |= {"type": "array", "items": closed_object({"key": {"type": "string"}, "value": value})}
         entries.wire = describe(wire, "A map, as one entry for each key.")
         self.notes.append(f"{path}: a map is sent as a list of keys and values.")
 
     def _fill_object(self, fields: Fields, path: str) -> None:
-        declared, rest = self._declared(fields.source), self._rest(fields.source)
+        source = fields.source
+        declared, required = source.get("properties", {}), set(required_names(source))
+        if False in declared.values() or not required <= declared.keys():
+            declared = self._declared(source)
+        rest = source.get("additionalProperties")
+        if rest is not False or "patternProperties" in source:
+            rest = self._rest(source)
         self.usage.names += declared
         self.usage.size += len(declared)
         rules, convert, loops = self.rules, self.value, self.loops
-        required = set(required_names(fields.source))
         # A union further down may meet this object again, and must then know its keys.
         fields.names = declared
         fields.required = required
@@ -135,22 +138,31 @@ class Containers(ABC):
             fields.required = declared.keys() if fields.rest_key is None else {*declared, fields.rest_key}
             fields.null_if_absent = fields.required - required
 
-        wire = fields.wire = constrain("object", fields.source, rules, path, self.notes)
+        wire = fields.wire = constrain("object", source, rules, path, self.notes)
         properties = wire["properties"] = {}
-        needed = wire["required"] = []
-        absent, all_required = fields.null_if_absent, rules.all_required
+        absent = fields.null_if_absent
         loops.append(False)
         for name, schema in declared.items():
+            # The commonest property by far, spared a call.
+            if schema is not True and len(schema) == 2 and schema.get("type") == "string":
+                text = schema.get("description")
+                if type(text) is str:
+                    kind = ["string", "null"] if name in absent else "string"
+                    properties[name] = {"type": kind, "description": text}
+                    continue
             properties[name], codec = convert(schema, f"{path}.{name}", name, name in absent)
             if codec is not SAME:
                 fields.codecs[name] = codec
-            if loops[-1] and name in required:
-                properties[name] = describe(properties[name], "Required.")
-                self.notes.append(f"{path}.{name}: optional on the wire, as {rules.name} asks of a cycle.")
-            elif all_required or name in required:
-                needed.append(name)
-            loops[-1] = False
+            if loops[-1]:
+                loops[-1] = False
+                if name in required:
+                    required = required - {name}
+                    properties[name] = describe(properties[name], "Required.")
+                    self.notes.append(
+                        f"{path}.{name}: optional on the wire, as {rules.name} asks of a cycle."
+                    )
         loops.pop()
+        wire["required"] = [*declared] if rules.all_required else [*filter(required.__contains__, declared)]
         if renamed:
             self._rename(wire, renamed, path)
         if rest is False:

@@ -1,5 +1,6 @@
 """Keeps the keywords that a provider enforces, and says the others in the description."""
 
+from json.encoder import encode_basestring
 from typing import Any
 
 from .._json import Json, dump
@@ -10,7 +11,8 @@ _SHAPE = {"properties", "required", "additionalProperties", "items", "additional
 _CHECKS = {name: (keywords | CONDITIONS | {"enum", "const"}) - _SHAPE for name, keywords in BY_TYPE.items()}
 _STRING_RULES = (("enum",), ("pattern",), ("format",), ("minLength", "maxLength"))
 _ADVICE = ("default", "examples", "deprecated")
-_MORE_THAN_DESCRIPTION = frozenset({"title", *_ADVICE})
+ANNOTATIONS = frozenset({"title", *_ADVICE})
+"""What the model is told besides the description."""
 
 
 def constrain(kind: str, schema: Json, rules: Rules, path: str, notes: list[str]) -> Json:
@@ -46,14 +48,6 @@ def _outranked(keyword: str, wire: Json) -> bool:
     )
 
 
-def annotate(wire: Json, schema: Json, name: str) -> Json:
-    """``wire`` with what the author of ``schema`` tells the model."""
-    text = schema.get("description")
-    if not _MORE_THAN_DESCRIPTION.isdisjoint(schema):
-        text = annotation(schema, name)
-    return describe(wire, str(text)) if text else wire
-
-
 def annotation(schema: Json, name: str) -> str:
     """What the author tells the model. A title counts if it says more than the property's ``name``."""
     text = schema.get("description")
@@ -79,6 +73,8 @@ def describe(wire: Json, text: str) -> Json:
 
 def _show(value: Any) -> str:
     # Setting up the encoder costs more than all else that is done for a property.
+    if type(value) is str:
+        return encode_basestring(value)
     return repr(value).lower() if type(value) in (bool, int, float) else dump(value)
 
 

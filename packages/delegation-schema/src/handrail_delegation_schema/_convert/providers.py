@@ -1,5 +1,6 @@
 """What each provider's schemas may hold."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -34,7 +35,7 @@ def _always(value: Any) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) in (int, float)
+    return type(value) is int or (type(value) is float and math.isfinite(value))
 
 
 def _is_int64(value: Any) -> bool:

@@ -9,21 +9,24 @@ from .._json import Json
 class Usage:
     """Rough sizes that a conversion notes as it goes, which spare most schemas an exact count."""
 
-    __slots__ = ("enums", "has_unions", "levels", "names", "size")
+    __slots__ = ("enums", "falls_short", "levels", "names", "size")
 
     def __init__(self) -> None:
         self.size = 0
-        """Properties and containers. With no unions, each is at most two properties and one union."""
+        """Properties and containers. Each is at most three properties and one union."""
         self.levels = 0
-        """Containers within containers. With no unions, each is at most two levels."""
+        """Containers within containers. Each is at most two levels."""
         self.names: list[str] = []
         self.enums: list[list[str]] = []
-        self.has_unions = False
+        self.falls_short = False
+        """Whether a choice of containers, a map or a repeated shape adds more than is noted here."""
 
     def is_small(self, most: int) -> bool:
-        if self.has_unions or self.size > most or self.levels > 4:
+        if self.falls_short or self.size > most or self.levels > 4:
             return False
-        words = self.names + [value for enum in self.enums for value in enum] if self.enums else self.names
+        words = self.names.copy()
+        for enum in self.enums:
+            words += enum
         return len(words) <= 1_000 and len("".join(words)) <= 15_000
 
 

@@ -68,6 +68,7 @@ class Sharing(Containers):
 
     def _again(self, container: Container, kind: str, path: str) -> Branch:
         recursion = self.rules.recursion
+        self.usage.falls_short = True
         if container in self._unfinished:
             if recursion == "refused":
                 raise NotStrict(f"{path} is recursive, and {self.rules.name} takes no recursion")

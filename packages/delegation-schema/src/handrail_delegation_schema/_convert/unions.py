@@ -1,7 +1,6 @@
 """Keeps a union's branches apart on the wire, so that the one that encoded a value also decodes it."""
 
 from collections.abc import Callable
-from functools import cache
 from itertools import combinations
 from typing import Any
 
@@ -9,6 +8,9 @@ from .._json import Json
 from .._keywords import required_names
 from .._names import unused
 from .codecs import SAME, Boxed, Codec, Container, Fields, Text, closed_object
+
+MAX_COMPARED = 200
+"""Branches are compared in pairs, so past this many each gets a box unseen."""
 
 Branch = tuple[Json, Container]
 TestFor = Callable[[Json], Callable[[Any], bool]]
@@ -48,18 +50,30 @@ class _Outline:
 
 
 class _Choice(Codec):
-    def __init__(self, bare: list[Container], boxed: dict[Container, Boxed], test_for: TestFor) -> None:
+    def __init__(
+        self,
+        bare: list[Container],
+        boxed: dict[Container, Boxed],
+        outlines: dict[Fields, _Outline],
+        test_for: TestFor,
+    ) -> None:
         self._bare = bare
         self._boxed = boxed
-        self._test_for = cache(lambda branch: test_for(branch.source))
-        self._outlines = {branch: _Outline(branch) for branch in bare if isinstance(branch, Fields)}
+        self._test_for = test_for
+        self._tests: dict[Container, Callable[[Any], bool]] = {}
+        self._outlines = {branch: outline for branch, outline in outlines.items() if branch not in boxed}
+
+    def _fits(self, branch: Container, value: Any) -> bool:
+        if branch not in self._tests:
+            self._tests[branch] = self._test_for(branch.source)
+        return self._tests[branch](value)
 
     def encode(self, value: Any) -> Any:
         able = [branch for branch in (*self._bare, *self._boxed) if isinstance(value, branch.takes)]
         if not able:
             return value
         able.sort(key=lambda branch: isinstance(branch, Text))
-        chosen = next((branch for branch in able[:-1] if self._test_for(branch)(value)), able[-1])
+        chosen = next((branch for branch in able[:-1] if self._fits(branch, value)), able[-1])
         return self._boxed.get(chosen, chosen).encode(value)
 
     def decode(self, sent: Any) -> Any:
@@ -88,7 +102,9 @@ def separate(branches: list[Branch], has_string: bool, test_for: TestFor) -> tup
     if len(codecs) == 1 and not unclear:
         return [branches[0][0]], codecs[0]
     outlines = {codec: _Outline(codec) for codec in codecs if isinstance(codec, Fields)}
-    for first, second in combinations(codecs, 2):
+    if len(codecs) > MAX_COMPARED:
+        unclear = set(codecs)
+    for first, second in combinations(codecs, 2) if len(unclear) < len(codecs) else ():
         if first.sent_as is not second.sent_as or not (first.changes or second.changes):
             continue
         if not (isinstance(first, Fields) and isinstance(second, Fields)):
@@ -98,11 +114,12 @@ def separate(branches: list[Branch], has_string: bool, test_for: TestFor) -> tup
     if unclear:  # An open object could pass for a box.
         unclear |= {codec for codec, outline in outlines.items() if outline.is_open}
     taken = {key for outline in outlines.values() for key in outline.keys}
-    wires, boxed = [], {}
+    wires = []
+    boxed: dict[Container, Boxed] = {}
     for wire, codec in branches:
         if codec in unclear:
-            boxed[codec] = box = Boxed(unused(codec.label, taken), codec)
+            boxed[codec] = box = Boxed(unused(codec.label, taken, after=len(boxed)), codec)
             taken.add(box.key)
             wire = closed_object({box.key: wire})
         wires.append(wire)
-    return wires, _Choice([codec for codec in codecs if codec not in boxed], boxed, test_for)
+    return wires, _Choice([codec for codec in codecs if codec not in boxed], boxed, outlines, test_for)

@@ -7,13 +7,13 @@ from .._json import Json
 from .._keywords import BY_TYPE, COMBINERS, CONSTRAINTS, TYPES, allows, declared_types, type_of
 from .._names import unused
 from .codecs import SAME, BoxedNull, Codec, Container, Fields, Items
-from .descriptions import annotate, annotation, constrain, describe
+from .descriptions import ANNOTATIONS, annotation, constrain, describe
 from .providers import Rules
 from .sharing import MAX_LEVELS, Sharing
 from .unions import Branch, TestFor, separate, wire_keys
 
 _SCALARS = ("string", "integer", "number", "boolean")
-_NULLABLE_SCALARS = [[name, "null"] for name in _SCALARS]
+_UNCONSTRAINED = ANNOTATIONS | {"type", "description"}
 _BESIDE_ENUM = COMBINERS | {"const", "nullable"}
 _NEED_SPLITTING = _BESIDE_ENUM | {"enum"}
 _ANY_TYPE = [name for name in TYPES if name != "integer"]
@@ -32,43 +32,52 @@ class Converter(Sharing):
             schema = {} if schema else {"anyOf": []}
         kind = schema.get("type")
         codec: Codec = SAME
-        # Nearly every real schema has one type, and needs no splitting.
-        if kind in _SCALARS and len(schema) == 2 and type(text := schema.get("description")) is str:
-            return {"type": [kind, "null"] if or_absent else kind, "description": text}, SAME
+        # Nearly every real schema has one type, with or without null, and needs no splitting.
+        nullable = False
+        if type(kind) is list and len(kind) == 2 and kind[1] == "null":
+            kind, nullable = kind[0], True
         if not _NEED_SPLITTING.isdisjoint(schema):
-            if kind == "string" and _is_plain_enum(schema):
+            if kind in ("string", None) and not nullable and _is_plain_enum(schema):
                 self.usage.enums.append(schema["enum"])
-                wire = constrain(kind, schema, self.rules, path, self.notes)
+                wire = constrain("string", schema, self.rules, path, self.notes)
                 wire = self._join([wire], True) if or_absent else wire
             else:
                 wire, codec = self._union(schema, path, or_absent)
         elif kind in _SCALARS:
-            wire = constrain(kind, schema, self.rules, path, self.notes)
-            if or_absent:
+            if _UNCONSTRAINED.issuperset(schema):
+                wire = {"type": kind}
+            else:
+                wire = constrain(kind, schema, self.rules, path, self.notes)
+            if nullable or or_absent:
                 wire["type"] = [kind, "null"]
-        elif (kind == "array" or (kind == "object" and schema.get("properties"))) and self.level < MAX_LEVELS:
+                if nullable and or_absent and self._tells_null_from_absent(schema):
+                    wire, codec = {"anyOf": [wire, _null_box(_NULL_SCALAR.key)]}, _NULL_SCALAR
+        elif (kind == "array" or (kind == "object" and _has_fields(schema))) and self.level < MAX_LEVELS:
             container = Items(schema) if kind == "array" else Fields(schema)
             self.fill(container, path)
             wire, codec = container.wire, container if container.changes else SAME
-            if or_absent:
+            if nullable and or_absent and self._tells_null_from_absent(schema):
+                codec = BoxedNull(unused(_NULL_SCALAR.key, wire_keys(container)), codec)
+                wire = {"anyOf": [wire, _null_box(codec.key), {"type": "null"}]}
+            elif nullable or or_absent:
                 wire = {"anyOf": [wire, {"type": "null"}]}
-        elif kind in _NULLABLE_SCALARS:
-            wire = constrain(kind[0], schema, self.rules, path, self.notes)
-            wire["type"] = kind.copy()
-            if or_absent and self._tells_null_from_absent(schema):
-                wire, codec = {"anyOf": [wire, _null_box(_NULL_SCALAR.key)]}, _NULL_SCALAR
         else:
             wire, codec = self._union(schema, path, or_absent)
-        return annotate(wire, schema, name), codec
+        text = schema.get("description") if ANNOTATIONS.isdisjoint(schema) else annotation(schema, name)
+        if type(text) is str and "description" not in wire and "$ref" not in wire and text:
+            wire["description"] = text
+        elif text:
+            wire = describe(wire, str(text))
+        return wire, codec
 
     def _union(self, schema: Json, path: str, or_absent: bool) -> tuple[Json, Codec]:
-        self.usage.has_unions = True
         split = self._split(schema, path)
         if split is None:
             return self.anything(), SAME
         wires, branches, nullable = split
         codec = SAME
         if branches:
+            self.usage.falls_short |= len(branches) > 1
             has_string = any(wire["type"] == "string" for wire in wires)
             containers, codec = separate(branches, has_string, self._test_for)
             wires = containers + wires
@@ -99,7 +108,9 @@ class Converter(Sharing):
                     nullable = True
                 elif kind in _SCALARS:
                     wire = describe(constrain(kind, typed, self.rules, path, self.notes), text)
-                    scalars[repr(wire)] = wire
+                    scalars[repr(wire) if len(wire) > 1 else kind] = wire
+                    if "enum" in wire:
+                        self.usage.enums.append([*map(str, wire["enum"]), "null"])
                 elif self.is_shapeless(kind, typed):
                     shapeless.append((kind, typed))
                 else:
@@ -132,6 +143,11 @@ class Converter(Sharing):
                 first["enum"].append(None)
             return first
         return {"anyOf": [*wires, {"type": "null"}]}
+
+
+def _has_fields(schema: Json) -> bool:
+    closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
+    return closed or bool(schema.get("properties"))
 
 
 def _is_plain_enum(schema: Json) -> bool:

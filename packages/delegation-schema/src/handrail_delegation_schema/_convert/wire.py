@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from .._errors import SchemaError
@@ -70,6 +71,8 @@ def _goes_as_it_is(document: Json, rules: Rules) -> bool:
     for schema in walk(document):
         if "$ref" in schema and (rules.recursion == "no_refs" or not schema["$ref"].startswith("#")):
             return False
+        if any(isinstance(value, float) and not math.isfinite(value) for value in schema.values()):
+            return False
         if rules.spell and any(rules.spell(name) != name for name in schema.get("properties", ())):
             return False
     return True
@@ -79,8 +82,9 @@ def _convert(document: Json, rules: Rules, exact: bool, test_for: TestFor) -> Wi
     converter = Converter(document, rules, exact, test_for)
     schema, codec = converter.value(document, "$", document.get("title", ""))
     notes = converter.notes
-    definitions = {name: container.wire for container, name in converter.defined.items()}
-    if definitions:
+    definitions = {}
+    if converter.defined:
+        definitions = {name: container.wire for container, name in converter.defined.items()}
         schema = _open_reference(schema, definitions)
     if schema.get("type") != "object":
         schema, codec = closed_object({"value": schema}), Boxed("value", codec)
