@@ -51,10 +51,12 @@ def build(kind: type[T], value: T | Mapping[str, Any]) -> T:
         return value
     try:
         return kind(**value)  # type: ignore[arg-type]
+    except DeclarationError:
+        raise
     except TypeError:
         names = ", ".join(field.name for field in fields(kind))  # type: ignore[arg-type]
         got = f"the keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
-        raise DeclarationError(f"A {kind.__name__} is a mapping of {names}, but this has {got}.") from None
+        raise DeclarationError(f"{kind.__name__} takes a mapping of {names}, but this has {got}.") from None
 
 
 @dataclass(frozen=True, slots=True)

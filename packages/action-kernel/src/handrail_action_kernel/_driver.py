@@ -192,7 +192,7 @@ class Driver:
 
         base = self.own_sandbox or Sandbox(root=self.root)
         file = self.store.path and self.store.path.resolve()
-        hidden = [f"{file}{suffix}" for suffix in ("", "-wal", "-shm", "-journal")] if file else []
+        hidden = [Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm", "-journal")] if file else []
         return replace(
             base, hidden=(*base.hidden, *hidden), protected=(*base.protected, *_gate.files_of(self.gate))
         )

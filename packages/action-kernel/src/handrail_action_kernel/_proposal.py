@@ -121,12 +121,13 @@ def propose(
     _check_texts(proposed_by, intent, user_id, key, agents, optional)
     tool = wanted if isinstance(wanted, Tool) else tools.lookup(wanted) if isinstance(wanted, str) else None
     asked = _UNSPECIFIED if contract is None else build(ActionContract, contract)
+    added: list[Precondition] = []
     if tool is None:
         name = printable(str(wanted))[:MAX_NAME]
         checked = check_inputs(
             name, None, inputs, marked=False, all_secret=asked.data_sensitivity == "secret"
         )
-        checked, terms, added = checked._replace(problem=no_such_tool(name, tools)), asked, []
+        checked, terms = checked._replace(problem=no_such_tool(name, tools)), asked
         declaration: Mapping[str, Any] = {"name": name}
     else:
         checked, terms, added = _validate(tool, inputs, asked)

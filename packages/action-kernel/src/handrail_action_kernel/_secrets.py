@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
+from ._errors import InputError
+
 REDACTED = "[redacted]"
-_SHORT = (
-    6  # Below this length a secret is hidden only as a word of its own, or "1" would shred every message.
-)
+# Below this length a secret is hidden only as a word of its own, or "1" would shred every message.
+_SHORT = 6
 
 
 def marks_secrets(schema: Any) -> bool:
@@ -42,12 +43,25 @@ def mask_equal(value: Any, secrets: list[Any]) -> Any:
 
 def unmask(edited: Any, shown: Any, real: Any) -> Any:
     """``edited`` with each placeholder that was left alone turned back into its secret."""
-    if edited == shown == REDACTED:
+    if edited == REDACTED:
+        if shown != REDACTED:
+            raise InputError(
+                f"{REDACTED} cannot be traced to its secret after this edit. Write the real value."
+            )
         return real
-    if isinstance(edited, dict) and isinstance(shown, dict):
-        return {k: unmask(v, shown[k], real[k]) if k in shown else v for k, v in edited.items()}
-    if isinstance(edited, list) and isinstance(shown, list):
-        return [unmask(v, shown[i], real[i]) if i < len(shown) else v for i, v in enumerate(edited)]
+    if isinstance(edited, dict):
+        shown, real = (shown, real) if isinstance(shown, dict) else ({}, {})
+        return {key: unmask(item, shown.get(key), real.get(key)) for key, item in edited.items()}
+    if isinstance(edited, list):
+        shown, real = (shown, real) if isinstance(shown, list) else ([], [])
+        # Only its place ties an item to its secret, so one that may have moved could get its neighbour's.
+        alone, none_removed = len(edited) == len(shown) == 1, len(edited) >= len(shown)
+        return [
+            unmask(item, shown[index], real[index])
+            if alone or (none_removed and [item] == shown[index : index + 1])
+            else unmask(item, None, None)
+            for index, item in enumerate(edited)
+        ]
     return edited
 
 

@@ -9,7 +9,6 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from functools import lru_cache
 from typing import Any, TypeVar
 
 import anyio
@@ -67,12 +66,7 @@ def run_blocking(work: Callable[[], Awaitable[T]]) -> T:
 
 def is_async(function: object) -> bool:
     """Whether calling ``function`` gives a coroutine."""
-    return inspect.iscoroutinefunction(function) or _has_async_call(type(function))
-
-
-@lru_cache(maxsize=256)
-def _has_async_call(kind: type) -> bool:
-    return inspect.iscoroutinefunction(kind.__call__)
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 async def invoke(function: Callable[[Any], Any], argument: Any) -> Any:
