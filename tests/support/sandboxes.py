@@ -35,6 +35,13 @@ def root(tmp_path):
     return tmp_path / "project"
 
 
+@pytest.fixture
+def any_backend():
+    """For a test that is the same on each back end."""
+    if all(_problems()[name] for name in BACKENDS):
+        pytest.skip("no sandbox back end works here: install bubblewrap")
+
+
 def allow(action):
     return Decision.allow("a test")
 

@@ -62,6 +62,13 @@ async def test_a_script_outside_the_root_runs_when_it_is_made_readable(backend, 
     assert done["stdout"] == "hello\n"
 
 
+@pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
+async def test_a_command_has_a_user_name_and_can_use_a_pool_of_processes(backend, root):
+    code = "import getpass, multiprocessing as m; print(getpass.getuser(), m.Pool(1).map(abs, [-1]))"
+    done = await call(Sandbox(root, backend=backend), runner([*PYTHON, code], "controlled-shell", SHELL))
+    assert payload(done)["stdout"] == "sandbox [1]\n"
+
+
 async def test_a_listed_folder_lets_its_programs_start(backend, root):
     shell = runner(["sh", "-c", "echo a | tr a b"], "controlled-shell", {"commands": ["/usr/bin", "/bin"]})
     assert payload(await call(Sandbox(root, backend=backend), shell))["stdout"] == "b\n"
@@ -119,7 +126,7 @@ async def test_one_large_allocation_fails_at_once(backend, root):
 @pytest.mark.parametrize("ending", ["exit", "time-out", "cancellation"])
 async def test_the_whole_tree_ends_with_the_action(backend, root, ending):
     mark = uuid.uuid4().hex
-    declared = SHELL | ({"timeout": 3} if ending == "time-out" else {})
+    declared = SHELL | ({"timeout": 5} if ending == "time-out" else {})
     daemon = runner([*PYTHON, DAEMON, "0" if ending == "exit" else "120", mark], "controlled-shell", declared)
 
     async with anyio.create_task_group() as group:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from handrail_action_kernel import OutcomeUnknown, Sandbox, Tool, ToolContext, ToolError, tool
 from support.sandboxes import call, payload, runner, write
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("any_backend")]
 
 isolated = tool(sandbox="read", effects=[], isolate=True)
 CALLS = []
@@ -119,6 +119,22 @@ async def test_a_tool_in_the_references_form_can_be_isolated(root):
     assert inputs == {"a": 1} and inner != os.getpid()
 
 
+async def test_objects_that_pose_as_modules_in_the_host_do_no_harm(root, monkeypatch):
+    class Library:
+        __slots__ = ()
+        __class__ = type(os)
+
+    odd = type(os)("odd")
+    odd.__path__ = (1 / 0 for _ in range(1))
+    for name, entry in {"library": Library(), "odd": odd, "blocked": None}.items():
+        monkeypatch.setitem(sys.modules, name, entry)
+
+    def answer() -> int:
+        return 42
+
+    assert payload(await call(Sandbox(root), isolated(answer))) == 42
+
+
 async def test_a_closure_over_the_environment_sees_the_sandboxes_own(root, monkeypatch):
     monkeypatch.setenv("HOST_TOKEN", "t0ken")
     assert (
@@ -162,6 +178,22 @@ async def test_a_failure_inside_is_the_actions_outcome(root, how, phase, reason)
 
     action = await call(Sandbox(root), fail, {"how": how})
     assert action.phase == phase and reason in action.reason
+
+
+@pytest.mark.parametrize(
+    ("size", "cap", "reason"),
+    [
+        (1_000_000, {"max_output": 100_000}, "'pad' sent a result or request of over 100,000 bytes"),
+        (3 << 30, {}, "MemoryError"),
+        (0, {"max_seconds": 0.5}, "'pad' ran for over 0.5 s"),
+    ],
+)
+async def test_an_isolated_tool_is_held_to_the_caps(root, size, cap, reason):
+    def pad(size: int) -> str:
+        return "x" * size or str(threading.Event().wait())
+
+    action = await call(Sandbox(root, **cap), isolated(pad), {"size": size})
+    assert action.phase == "failed" and reason in action.reason
 
 
 @pytest.mark.parametrize("profile", ["read", "controlled-shell"])

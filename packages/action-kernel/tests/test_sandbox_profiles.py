@@ -220,8 +220,8 @@ async def test_a_tool_is_refused_where_no_sandbox_can_be_enforced(root):
     assert not (root / "made").exists()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Landlock is part of Linux")
-def test_landlock_takes_over_where_bubblewrap_may_not_make_namespaces(tmp_path):
+@pytest.mark.parametrize("backend", ["landlock"], indirect=True)
+def test_landlock_takes_over_where_bubblewrap_may_not_make_namespaces(backend, tmp_path):
     write(tmp_path, {"bwrap": "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1"})
     (tmp_path / "bwrap").chmod(0o755)
     gate = os.path.join(os.path.dirname(sys.executable), "handrail-gate")

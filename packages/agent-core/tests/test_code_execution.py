@@ -10,9 +10,10 @@ import pytest
 from handrail import Agent, Connector, ConnectorRegistry, Identity, Policy, execute_python
 from handrail.testing import ScriptedModel, call
 from handrail_action_kernel import Sandbox
+from support.relay import KEY
 from support.sandboxes import until, write
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("any_backend")]
 
 TOKEN = "planted-t0ken-4711"
 ASK_FOR_PAYMENTS = """
@@ -112,6 +113,29 @@ async def test_policy_decides_each_request(root, serve):
 
     assert sent(service) == ["POST /notes"] and service.requests[0].json == {"a": 1}
     assert "RequestError: rejected" in result.text and "1. crm_write POST /notes: completed" in result.text
+
+
+async def test_with_no_policy_the_code_and_each_request_ask(root, serve):
+    service = serve()
+    agent = coder(root, service.url, "request('crm', 'GET', '/a').status", policy=None)
+    result = await agent.run("go")
+    for tool in ("execute_python", "crm_read"):
+        assert ([each.tool for each in result.pending], service.requests) == ([tool], [])
+        await agent.approve(result.pending[0].id, approver_id="ops")
+        result = await agent.continue_run(result.run_id)
+    assert result.text == '{"result": 200}'
+
+
+async def test_the_code_waits_for_a_sign_in_and_acts_as_its_own_user(root, oauth_server):
+    connectors = ConnectorRegistry([oauth_server.connector()], keys=[KEY])
+    agent = coder(root, "http://127.0.0.1", "request('crm', 'GET', '/me').body", connectors=connectors)
+    for user in ("ada", "bob"):
+        result = await agent.run("go", user_id=user)
+        (waiting,) = result.pending
+        assert waiting.kind == "sign_in"
+        await connectors.accounts(agent.store, user).finish_sign_in(oauth_server.sign_in(waiting.url, user))
+        result = await agent.continue_run(result.run_id, user_id=user)
+        assert result.text == f'{{"result": {{"who": "{user}"}}}}'
 
 
 async def test_large_and_binary_replies_reach_the_code_whole(root, serve):

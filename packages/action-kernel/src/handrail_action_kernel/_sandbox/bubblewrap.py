@@ -48,6 +48,8 @@ def confine(layout: Layout, plan: dict[str, Any]) -> list[str]:
     options, sealed = [*_ALONE, *_DEVICES], ["/proc", "/dev", "/"]
     if layout.network:
         options.append("--share-net")
+    if layout.scratch and not any(path.is_relative_to("/dev/shm") for path in layout.rules):
+        options += ["--bind", str(layout.scratch), "/dev/shm"]  # Where multiprocessing keeps its locks.
     for path, access in sorted((pinned | layout.rules).items(), key=lambda rule: rule[0].parts):
         if access:
             options += ["--bind" if access is Access.WRITE else "--ro-bind", str(path), str(path)]

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from .paths import real
@@ -27,7 +28,8 @@ def loaded_modules() -> dict[str, tuple[str | None, list[str] | None]]:
     prefixes = tuple(os.path.join(prefix, "lib", "") for prefix in (sys.prefix, sys.base_prefix))
     found = {}
     for name, module in list(sys.modules.items()):
-        if name == "__main__" or not inspect.ismodule(module):
+        # By its real type: cffi's libraries and lazy proxies only claim to be modules.
+        if name == "__main__" or not issubclass(type(module), ModuleType):
             continue
         attributes = object.__getattribute__(module, "__dict__")  # A lazy module loads on any other access.
         file, folders = attributes.get("__file__"), attributes.get("__path__")
@@ -36,7 +38,7 @@ def loaded_modules() -> dict[str, tuple[str | None, list[str] | None]]:
         file = os.path.abspath(file) if isinstance(file, str) and os.path.isfile(file) else None
         try:
             folders = None if folders is None else [os.path.abspath(folder) for folder in folders]
-        except (TypeError, KeyError):
+        except Exception:  # __path__ can be any object.
             continue
         if file or folders is not None:
             found[name] = (file, folders)

@@ -47,6 +47,7 @@ async def run_isolated(sandbox: Sandbox, tool: Tool, inputs: Any, ctx: ToolConte
             stdin=header.encode() + b"\n" + pack(tool),
             importable=importable(search, modules),
             on_request=answer,
+            name=tool.name,
         )
 
     done = CommandResult(-9, "", "")

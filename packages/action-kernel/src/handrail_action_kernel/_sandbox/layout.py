@@ -41,6 +41,7 @@ class Layout:
     network: bool
     may_fork: bool
     programs: Sequence[Path]
+    scratch: Path | None
     rules: dict[Path, Access] = field(default_factory=dict)
     links: set[Path] = field(default_factory=set)
     """Symbolic links that lead to what may be read."""
@@ -82,7 +83,7 @@ def lay_out(
 ) -> Layout:
     """The layout of one process. ``sources`` is the tool's code, and ``importable`` what it may import."""
     root = project_root(sandbox)
-    layout = Layout(root, network, profile == "controlled-shell", [real(program) for program in programs])
+    layout = Layout(root, network, profile == "controlled-shell", list(map(real, programs)), scratch)
     layout.rules[root] = Access.WRITE if profile in ("write-local", "controlled-shell") else Access.READ
     readable = [*sandbox.readable, *readable]
     for path in (*_system(network), *python_environment(), *programs, *readable, *importable, *sources):

@@ -38,6 +38,8 @@ class Launch:
     readable: Sequence[Path] = ()
     importable: Sequence[Path] = ()
     on_request: Handler | None = None
+    name: str | None = None
+    """What errors call it, if not the program's name."""
 
 
 async def run_process(
@@ -90,8 +92,9 @@ async def run_confined(sandbox: Sandbox, tool: Tool, launch: Launch) -> CommandR
     try:
         folder = None if tool.sandbox == "read" else real(scratch.name)
         layout, wrapper, plan = await anyio.to_thread.run_sync(_prepare, sandbox, tool, launch, folder)
+        session = Session(sandbox, launch.name or launch.program.name, seconds, launch.on_request)
         try:
-            result = await Session(sandbox, seconds, launch.on_request).run(wrapper, plan, launch.stdin)
+            result = await session.run(wrapper, plan, launch.stdin)
         finally:
             planted = undo_planted(layout)
     finally:
@@ -127,6 +130,7 @@ def _prepare(
     env = {
         "PATH": programs.search_path(startable),
         "HOME": str(scratch or "/nonexistent"),
+        "USER": "sandbox",  # There is no /etc/passwd to look a name up in.
         "LANG": "C.UTF-8",
         "PYTHONDONTWRITEBYTECODE": "1",
         **({"TMPDIR": str(scratch)} if scratch else {}),

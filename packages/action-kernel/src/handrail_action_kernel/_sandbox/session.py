@@ -9,7 +9,6 @@ import socket
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -28,8 +27,8 @@ _GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.IncompleteR
 
 
 class Session:
-    def __init__(self, sandbox: Sandbox, seconds: float, on_request: Handler | None) -> None:
-        self._sandbox, self._seconds, self._on_request = sandbox, seconds, on_request
+    def __init__(self, sandbox: Sandbox, name: str, seconds: float, on_request: Handler | None) -> None:
+        self._sandbox, self._name, self._seconds, self._on_request = sandbox, name, seconds, on_request
         self._stdout, self._stderr, self._report = bytearray(), bytearray(), bytearray()
         self._clock = anyio.CancelScope()
         self._cut_off: str | None = None
@@ -52,7 +51,7 @@ class Session:
             finally:
                 with anyio.CancelScope(shield=True):
                     await _end(process, control)
-        return self._outcome(Path(plan["program"]).name)
+        return self._outcome()
 
     async def _attend(
         self, process: Process, control: socket.socket, channel: socket.socket, plan: bytes, stdin: bytes
@@ -91,8 +90,11 @@ class Session:
                 request = json.loads(await lines.receive_until(b"\n", most))
             except _GONE:
                 return
-            except (anyio.DelimiterNotFound, ValueError, RecursionError):
-                self._stop(f"sent something other than a line of JSON of up to {most:,} bytes (max_output)")
+            except anyio.DelimiterNotFound:
+                self._stop(f"sent a result or request of over {most:,} bytes (max_output)")
+                return
+            except (ValueError, RecursionError):
+                self._stop("sent the host something other than a line of JSON")
                 return
             # The host's work is not the process's time, and a cap must not cut that work off halfway.
             left, self._clock.deadline = self._clock.deadline - anyio.current_time(), math.inf
@@ -111,7 +113,7 @@ class Session:
         if self._clock.deadline < math.inf:
             self._clock.cancel()
 
-    def _outcome(self, name: str) -> CommandResult:
+    def _outcome(self) -> CommandResult:
         if self._error:
             raise self._error
         said = dict(line.partition(" ")[::2] for line in self._report.decode(errors="replace").splitlines())
@@ -121,7 +123,7 @@ class Session:
             why = self._cut_off
         elif "unstartable" in said or "started" not in said:
             raise SandboxError(
-                f"'{name}' did not start in the sandbox: {said.get('unstartable', stderr.strip())}"
+                f"'{self._name}' did not start in the sandbox: {said.get('unstartable', stderr.strip())}"
             )
         elif "exit" in said:
             return result
@@ -131,7 +133,7 @@ class Session:
             why = f"had over {self._sandbox.max_processes} processes (max_processes)"
         else:
             why = "lost its supervisor"
-        raise SandboxLimitError(f"'{name}' {why}, so the sandbox ended it.", result)
+        raise SandboxLimitError(f"'{self._name}' {why}, so the sandbox ended it.", result)
 
 
 async def _feed(process: Process, data: bytes) -> None:

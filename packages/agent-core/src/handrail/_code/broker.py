@@ -130,9 +130,8 @@ class Broker:
         if action.phase != "completed":
             details = {"kind": "actions", "ids": [action.id]}
             raise ToolSuspended(f"Request {position} of the code waits: {action.reason}", details=details)
-        if action.observation is None:  # A person confirmed that it happened, and the reply is lost.
-            return {"made": True}
-        reply = {"made": True, **action.observation.payload}
+        # There is no payload when the reply was lost and a person confirmed that the request happened.
+        reply = {"made": True, **((action.observation and action.observation.payload) or {})}
         if stored := reply.get("stored"):
             try:
                 reply["content"] = base64.b64encode(await self._ctx.storage.get(stored["name"])).decode()
