@@ -55,7 +55,7 @@ def test_bad_input_blocks(shop, sent, cause):
 
 def test_a_broken_or_missing_policy_blocks(shop):
     shop.gate.write_text("rules: [")
-    assert_blocks(command(shop, event(shop, {})), "policy.yaml:1")
+    assert_blocks(command(shop, event(shop, {})), "not valid YAML")
     shop.gate.unlink()
     assert_blocks(command(shop, event(shop, {})), "cannot read the policy")
 

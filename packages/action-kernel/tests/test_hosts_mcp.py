@@ -150,14 +150,17 @@ def test_a_server_that_does_not_serve_is_explained(shop, rest, cause):
     with subprocess.Popen(
         words(shop, *rest), stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as proxy:
-        assert proxy.wait(120) == 1
+        try:
+            assert proxy.wait(120) == 1
+        finally:
+            proxy.kill()
         (line,) = proxy.stderr.read().splitlines()
     assert cause in line
 
 
 @both_protocols
 async def test_all_but_tool_calls_passes_unchanged(shop, server, mode):
-    server.resource("shop://hours")(lambda: "9 to 5")
+    server.resource("shop://hours", name="hours")(lambda: "9 to 5")
 
     @server.prompt()
     def greet(name: str) -> str:

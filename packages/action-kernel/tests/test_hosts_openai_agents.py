@@ -38,11 +38,12 @@ async def test_a_guardrail_that_runs_twice_makes_one_action(shop, gate):
     assert (shop.refunds, await shop.phases()) == ([500], ["completed"])
 
 
-async def test_a_plain_resume_finds_the_one_approval_of_two(shop, gate):
+async def test_of_two_waiting_calls_only_the_approved_one_runs(shop, gate):
     agent = gate.attach(clerk(shop, 500, 500))
-    paused = await Runner.run(agent, "Go")
+    state = (await Runner.run(agent, "Go")).to_state()
     await shop.approve((await shop.actions())[0])
-    assert len((await Runner.run(agent, paused.to_state())).interruptions) == 1
+    await gate.from_ledger(state)
+    assert len((await Runner.run(agent, state)).interruptions) == 1
     assert shop.refunds == [500]
 
 

@@ -65,7 +65,7 @@ def _decide(args: argparse.Namespace) -> dict[str, Any]:
         raise ValueError(f"the input is over {_MAX_INPUT_BYTES:,} bytes.")
     try:
         event = json.loads(data)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(
             f"the input is not JSON ({error}). Claude Code sends it on standard input."
         ) from None

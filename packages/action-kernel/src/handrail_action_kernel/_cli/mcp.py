@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import argparse
 import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import anyio
-import anyio.to_thread
+import anyio.from_thread
+import anyio.lowlevel
 
 from .._errors import KernelError
 from .._policy import Policy
@@ -35,27 +39,29 @@ async def _serve(args: argparse.Namespace, policy: Policy, name: str) -> bool:
 
     from ..adapters.mcp import relay
 
-    stdin = _Input(open(0, encoding="utf-8", errors="replace", closefd=False))  # noqa: SIM115
-    async with connect(args) as server, stdio_server(stdin) as client, client[0], client[1]:
-        client_left = await relay(client, server, policy, name=name, store=args.store)
-        stdin.stop()
-    return client_left
+    with _input_lines() as (lines, end_input):
+        async with connect(args) as server, stdio_server(lines) as client, client[0], client[1]:
+            try:
+                return await relay(client, server, policy, name=name, store=args.store)
+            finally:
+                end_input()
 
 
-class _Input(anyio.AsyncFile[str]):
-    """Standard input that can be given up, so that the proxy ends with its server while the client stays."""
+@contextmanager
+def _input_lines() -> Iterator[tuple[Any, Any]]:
+    """Standard input and a way to end it, so that the proxy stops with its server while the client stays."""
+    send, receive = anyio.create_memory_object_stream[str]()
+    token = anyio.lowlevel.current_token()
 
-    def __init__(self, file: Any) -> None:
-        super().__init__(file)
-        self._reading = anyio.CancelScope()
-        self._stopped = False
+    def read() -> None:
+        with (
+            suppress(anyio.ClosedResourceError, anyio.BrokenResourceError, RuntimeError),
+            open(0, encoding="utf-8", errors="replace", closefd=False) as stdin,
+        ):
+            for line in stdin:
+                anyio.from_thread.run(send.send, line, token=token)
+            anyio.from_thread.run_sync(send.close, token=token)
 
-    def stop(self) -> None:
-        self._stopped = True
-        self._reading.cancel()
-
-    async def readline(self) -> str:
-        with anyio.CancelScope() as self._reading:
-            if not self._stopped:
-                return await anyio.to_thread.run_sync(self.wrapped.readline, abandon_on_cancel=True)
-        return ""
+    threading.Thread(target=read, daemon=True).start()  # Python would wait for one of anyio's threads.
+    with send, receive:
+        yield receive, send.close

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import anyio
 import anyio.to_thread
 from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import AIMessage, ToolMessage
@@ -46,8 +46,9 @@ class HandrailGate(AgentMiddleware[Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Result]
     ) -> Result:
-        # The tool gets a thread with no event loop, as it would without the gate.
-        return anyio.run(self.awrap_tool_call, request, lambda r: anyio.to_thread.run_sync(handler, r))
+        # A tool node calls this in a worker thread, where anyio.run would mistake the caller's loop for its
+        # own. The tool gets a thread with no event loop, as it would without the gate.
+        return asyncio.run(self.awrap_tool_call(request, lambda r: anyio.to_thread.run_sync(handler, r)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Result]]

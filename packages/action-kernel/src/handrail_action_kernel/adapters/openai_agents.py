@@ -16,6 +16,7 @@ from agents import (
     RunContextWrapper,
     RunState,
     Tool,
+    ToolApprovalItem,
     ToolGuardrailFunctionOutput,
     ToolInputGuardrail,
     ToolInputGuardrailData,
@@ -27,9 +28,9 @@ from agents.tool import (
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
-from agents.util._approvals import evaluate_function_tool_approval
+from agents.util._approvals import evaluate_function_tool_approval, parse_function_tool_arguments
 
-from .. import KernelError, Store, ToolSuspended
+from .. import Action, KernelError, Store, ToolSuspended
 from ._bridge import Bridge, Call, Gate, message, recorded, to_json
 
 __all__ = ["HandrailGate"]
@@ -83,6 +84,7 @@ class HandrailGate:
         answered = True
         for item in state.get_interruptions():
             action = await self._bridge.shown(self._call_id(context, item.agent.name, item.call_id or ""))
+            action = action or await self._decide_unread(item, context)
             if action is None:
                 continue
             if action.phase == "pending_approval":
@@ -92,6 +94,18 @@ class HandrailGate:
             else:
                 state.approve(item)
         return answered
+
+    async def _decide_unread(self, item: ToolApprovalItem, context: Any) -> Action | None:
+        """The SDK pauses without asking us when the arguments are empty or broken."""
+        ours = getattr(item.agent, "_handrail_gate", None) is self
+        if ours and parse_function_tool_arguments(item.arguments) is None:
+            for tool in item.agent.tools:
+                if isinstance(tool, FunctionTool) and tool.name == item.name and not tool.needs_approval:
+                    inputs = _parse(item.arguments)
+                    return await self._bridge.decide(
+                        self._describe(item.agent, tool, context, inputs, item.call_id or "")
+                    )
+        return None
 
     def _subclass(self, base: Any) -> Any:
         async def get_all_tools(agent: Agent[Any], run_context: RunContextWrapper[Any]) -> list[Tool]:
@@ -148,25 +162,29 @@ class HandrailGate:
     def _call_id(self, context: Any, agent: str, call_id: str) -> str:
         return f"{self._user_id(context) or ''}/{self._run_id(context) or ''}/{agent}/{call_id}"
 
+    def _describe(
+        self, agent: Agent[Any], tool: FunctionTool, context: Any, inputs: Any, call_id: str
+    ) -> Call:
+        hints, schema = tool.mcp_annotations, tool.params_json_schema
+        return Call(
+            id=self._call_id(context, agent.name, call_id),
+            tool=tool.qualified_name,
+            inputs=inputs,
+            agents=(agent.name,),
+            user_id=self._user_id(context),
+            schema=_as_enforced(schema) if tool.strict_json_schema else schema,
+            hints=hints.model_dump(by_alias=True, exclude_none=True) if hints else {},
+            place=self._run_id(context) or "",
+            parks=False,
+        )
+
     def _wrap(self, agent: Agent[Any], tool: FunctionTool) -> FunctionTool:
         bridge = self._bridge
         # This copy raises where the tool would turn an error into text, so the ledger sees the failure.
         raising = set_function_tool_failure_error_function(copy.copy(tool), None)
-        hints = tool.mcp_annotations
-        schema = _as_enforced(tool.params_json_schema) if tool.strict_json_schema else tool.params_json_schema
 
         def describe(ctx: RunContextWrapper[Any], inputs: Any, call_id: str) -> Call:
-            return Call(
-                id=self._call_id(ctx.context, agent.name, call_id),
-                tool=tool.qualified_name,
-                inputs=inputs,
-                agents=(agent.name,),
-                user_id=self._user_id(ctx.context),
-                schema=schema,
-                hints=hints.model_dump(by_alias=True, exclude_none=True) if hints else {},
-                place=self._run_id(ctx.context) or "",
-                parks=False,
-            )
+            return self._describe(agent, tool, ctx.context, inputs, call_id)
 
         async def needs_approval(ctx: RunContextWrapper[Any], inputs: dict[str, Any], call_id: str) -> bool:
             action = await bridge.decide(describe(ctx, inputs, call_id))
@@ -236,7 +254,7 @@ def _as_enforced(schema: Any) -> Any:
     return [_as_enforced(item) for item in schema] if isinstance(schema, list) else schema
 
 
-def _parse(arguments: str) -> Any:
+def _parse(arguments: str | None) -> Any:
     try:
         return json.loads(arguments or "{}")
     except ValueError:
