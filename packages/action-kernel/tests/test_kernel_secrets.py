@@ -124,3 +124,13 @@ async def test_an_edit_never_gives_one_item_the_secret_of_another():
     more = {"password": "p3", "tries": 3}
     new = await kernel.approve(action.id, approver_id="ops", inputs={"logins": [first, second, more]})
     assert new.inputs["logins"] == [*logins, more]
+
+
+async def test_a_secret_that_an_edit_replaces_stays_hidden(tmp_path):
+    tool, inputs = by_type(
+        print, sandbox="read", effects=[], preconditions=lambda i: [Precondition("known", i["password"])]
+    )
+    async with ActionKernel(ask, tools=[tool], store=tmp_path / "store.db") as kernel:
+        action = await kernel.call(tool, inputs, proposed_by="a", user_id="ada")
+        await kernel.approve(action.id, approver_id="ops", inputs={"password": "new-hunter2"})
+        assert "hunter2" not in await every_view(kernel, kernel.store.url)

@@ -1,5 +1,6 @@
 """Real processes that die, race and lose their store: no effect unapproved, twice or unrecorded."""
 
+import itertools
 import os
 import random
 import signal
@@ -252,3 +253,26 @@ async def test_calls_in_flight_survive_a_database_fault(postgres_server, postgre
         over.set()
     assert outcomes == ["completed"] * len(effects_in(tmp_path))
     assert_accounted_for(postgres_url, effects_in(tmp_path))
+
+
+@pytest.mark.parametrize("committed", [False, True])
+async def test_a_write_whose_commit_gets_no_reply_takes_effect_once(postgres_url, monkeypatch, committed):
+    import psycopg
+
+    commit, breaks = psycopg.Connection.commit, itertools.cycle([True, False])
+
+    def lose_the_reply(connection):
+        if connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE or not next(breaks):
+            return commit(connection)
+        if committed:
+            commit(connection)
+        connection.close()
+        raise psycopg.OperationalError("The connection broke.")
+
+    async with ActionKernel(allow, tools=[make_pay(paid := [])], store=postgres_url) as kernel:
+        await kernel.pending()
+        monkeypatch.setattr(psycopg.Connection, "commit", lose_the_reply)
+        action = await kernel.call("pay", {"amount": 1}, proposed_by="a")
+        await kernel.store.append("s", [("once", {})], expected_seq=None)
+        assert await types(kernel, action) == ["proposed", "allowed", "claimed", "completed"]
+        assert len(await kernel.store.read("s")) == len(paid) == 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ._action import Action, action_id
@@ -12,7 +13,7 @@ from ._history import Entry, describe_inputs, fold, then, wrong_phase
 from ._json import canonical
 from ._ledger import Ledger
 from ._phases import MOVES
-from ._proposal import Checked, check_against, check_inputs
+from ._proposal import Checked, added_by_caller, check_against, check_inputs
 from ._secrets import unmask
 from ._store.rows import stamp
 from ._tool import Tool
@@ -98,7 +99,9 @@ def _check_edit(action: Action, edited: Any, tool: Tool | None) -> Checked:
 
 def _replacement(ledger: Ledger, action: Action, checked: Checked, by: str) -> Action:
     first = action._entries[0]
-    data, sealed = describe_inputs(checked.inputs, checked.shown, action.contract, checked.given)
+    # The tool's own preconditions were made from the old inputs. Validation makes them anew.
+    terms = replace(action.contract, preconditions=added_by_caller(action))
+    data, sealed = describe_inputs(checked.inputs, checked.shown, terms, checked.given)
     if "added" in first.sealed:
         sealed["added"] = first.sealed["added"]
     kept = {name: value for name, value in first.data.items() if name != "sealed"}

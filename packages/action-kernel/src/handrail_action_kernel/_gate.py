@@ -127,11 +127,11 @@ async def notify(
 
 async def _within(timeout: float, callback: Callable[[Any], Any], value: Any) -> Any:
     deadline = time.monotonic() + timeout
-    if _is_inline(callback):
-        answer = callback(value)
-    else:
+    inline = getattr(callback, "inline", False) is True
+    answer = callback(value) if inline else invoke(callback, value)
+    if hasattr(answer, "__await__"):
         with anyio.move_on_after(timeout) as scope:
-            answer = await invoke(callback, value)
+            answer = await answer
         if scope.cancelled_caught:
             deadline = 0
     if time.monotonic() > deadline:

@@ -87,8 +87,7 @@ def check_inputs(
             cause = scrub(f"{type(error).__name__}: {error}".rstrip("."), hidden)
         return Checked(given, shown, problem=f"The inputs do not fit {name}. {cause}.")
     final = given if text == given_text else parse(text)
-    same = final is given or canonical(final) == canonical(given)
-    return Checked(final, show(final), None if same else given, parsed, text)
+    return Checked(final, show(final), None if final == given else given, parsed, text)
 
 
 def check_against(schema: Mapping[str, Any] | None, action: Action, inputs: Any) -> Checked:
@@ -147,9 +146,7 @@ def propose(
 
 def validate_edit(action: Action, job: Job, tool: Tool, now: datetime) -> Action:
     """An approver's edit after the tool's own validation, which the approver's process may have lacked."""
-    # The tool's preconditions are made anew, since those of the old inputs say nothing about these.
-    asked = replace(action.contract, preconditions=added_by_caller(action))
-    checked, terms, _ = _validate(tool, as_given(action), asked, action._secrets)
+    checked, terms, _ = _validate(tool, as_given(action), action.contract, action._secrets)
     if checked.problem:
         return then(action, "rejected", now, "kernel", checked.problem)
     job.parsed, job.text = checked.parsed, checked.text

@@ -15,7 +15,7 @@ from .._phases import MOVES, PHASES
 from .._printable import printable
 from .._store.database import Database
 from .._store.rows import Event, check_names, stamp
-from .._store.streams import ACTIONS, EVENT_COLUMNS, EVENT_TABLES, to_event
+from .._store.streams import ACTIONS, EVENT_COLUMNS, to_event
 from .._store.verify import verify
 from .display import moment, readable
 from .options import add_json, add_store, open_store
@@ -89,8 +89,11 @@ def _verify(database: Database, *, as_json: bool) -> int:
 def _events(database: Database, filters: dict[str, str]) -> Iterator[tuple[Event, str]]:
     """The events that fit, oldest first, each with its action's tool."""
     tests = " AND ".join(["s.phase IS NOT NULL", *(_TESTS[name] for name in filters), "e.id > ?"])
+    # CROSS JOIN makes SQLite walk the events in order, where it would sort all that fit for every page.
+    join = "," if "id" in filters else "CROSS JOIN"
     query = (
-        f"SELECT {EVENT_COLUMNS}, s.tool, e.id FROM {EVENT_TABLES} WHERE {tests} ORDER BY e.id LIMIT {_PAGE}"
+        f"SELECT {EVENT_COLUMNS}, s.tool, e.id FROM handrail_events e {join} handrail_streams s "
+        f"WHERE s.id = e.stream_id AND {tests} ORDER BY e.id LIMIT {_PAGE}"
     )
 
     def page(after: int) -> list[Any]:

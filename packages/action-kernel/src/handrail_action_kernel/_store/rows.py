@@ -59,7 +59,7 @@ class Lease:
 
 def stamp(moment: datetime | None = None) -> str:
     """A moment, or now, as text that sorts by time."""
-    return (moment.astimezone(UTC) if moment else datetime.now(UTC)).isoformat(timespec="microseconds")
+    return (moment.astimezone(UTC) if moment else datetime.now(UTC)).isoformat("T", "microseconds")
 
 
 def check_names(**names: str | None) -> None:
