@@ -251,3 +251,16 @@ def test_any_frontmatter_gives_a_manifest_or_a_manifest_error(fields):
         assert parse(f"name: n\ndescription: d{fields}").description.startswith("d")
     except SkillManifestError as error:
         assert error.line >= 1
+
+
+def test_no_break_spaces_lay_out_fields_as_spaces_do(load):
+    fields = BASE + "appliesTo:\n  - billing\n  - shop\nmetadata:\n  version: 1.10"
+    skill = load(fields.replace(" ", "\xa0").replace("Take\xa0notes", "Take notes"))
+    assert skill.manifest == parse(fields)
+    assert any("no-break spaces" in warning for warning in skill.warnings)
+
+
+def test_a_no_break_space_within_a_value_is_kept(load):
+    skill = load("name: notes\ndescription: |\n  Note:\xa010\xa0kg")
+    assert skill.manifest.description == "Note:\xa010\xa0kg"
+    assert not any("no-break spaces" in warning for warning in skill.warnings)

@@ -20,18 +20,33 @@ _BLOCK_HEADER = re.compile(r"[|>][+\-\d]{0,2}(?:\s+#.*)?")
 _BODY_TEXT = re.compile(r"\n\n#+ .*\n+[^\s#]|\n```")
 _PARAGRAPH = re.compile(r"\n\n[^\s#]")
 _LINE = re.compile(r".*\n")
+_NO_BREAK_AT_MARGIN = re.compile(r"(?m)^(?:[\w-]+:|-)?\xa0")
+_BEFORE_VALUE = re.compile(r"(?m)^[ \xa0]*(?:-[ \xa0]+)?(?:[\w-]+:\xa0+)?")
 _QUOTED_SPAN = 50
 
 
 def read_fields(document: Document, warnings: list[Problem]) -> list[Field]:
     """The top-level fields. Each one that had to be taken as typed adds a warning."""
+    text, line = _with_plain_spaces(document, warnings), document.frontmatter_line
     try:
         try:
-            return FieldReader().read(document.frontmatter, document.frontmatter_line)
+            return FieldReader().read(text, line)
         except RefusedError:
-            return _Mender(document, warnings).fields(document.frontmatter, document.frontmatter_line, 1)
+            return _Mender(document, warnings).fields(text, line, 1)
     except LimitError as error:
         raise SkillManifestError(document.path, *error.args) from None
+
+
+def _with_plain_spaces(document: Document, warnings: list[Problem]) -> str:
+    """Text copied from a web page is laid out with no-break spaces, which YAML takes for letters."""
+    text = document.frontmatter
+    found = "\xa0" in text and _NO_BREAK_AT_MARGIN.search(text)
+    if not found:
+        return text
+    line = document.frontmatter_line + text.count("\n", 0, found.start())
+    message = "The frontmatter is laid out with no-break spaces, which are read as spaces."
+    warnings.append(Problem(document.path, line, message, "Replace them with plain spaces."))
+    return _BEFORE_VALUE.sub(lambda layout: layout[0].replace("\xa0", " "), text)
 
 
 def as_typed(typed: str) -> str:
