@@ -6,8 +6,21 @@ import threading
 from urllib.parse import quote
 
 import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from handrail import ApiKey, BearerToken, Connector, ConnectorRegistry, ToolContext, UserData, tool
+from handrail import (
+    ApiKey,
+    BearerToken,
+    ConfigurationError,
+    Connector,
+    ConnectorRegistry,
+    ToolContext,
+    UserData,
+    tool,
+)
 from handrail.testing import ScriptedModel
 from handrail_action_kernel import ActionKernel
 from support.relay import KEY, prompt, refusal, relay, relay_agent, use
@@ -172,7 +185,12 @@ async def test_no_cookie_passes_from_one_request_to_the_next(serve):
 
 
 @pytest.mark.parametrize("auth", [BearerToken(), ApiKey(query="key")])
-async def test_a_token_that_the_service_echoes_reaches_no_store_log_or_model(serve, auth, tmp_path, caplog):
+async def test_a_token_that_the_service_echoes_reaches_no_store_log_trace_or_model(
+    serve, auth, tmp_path, caplog, monkeypatch
+):
+    spans, tracing = InMemorySpanExporter(), TracerProvider()
+    tracing.add_span_processor(SimpleSpanProcessor(spans))
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: tracing)
     escaped = "".join(f"\\u{ord(c):04x}" for c in TOKEN)
     encoded = base64.b64encode(f"Bearer {TOKEN}".encode()).decode()
     echoes = [
@@ -199,8 +217,10 @@ async def test_a_token_that_the_service_echoes_reaches_no_store_log_or_model(ser
         repr(model.requests) + caplog.text + repr([await files.get(file.name) for file in await files.list()])
     )
     seen += b"".join(path.read_bytes() for path in tmp_path.iterdir()).decode("latin-1")
+    seen += "".join(span.to_json() for span in spans.get_finished_spans())
+    assert "execute_tool crm_read" in seen
     assert len(service.requests) == len(echoes) and "[redacted] may not" in seen and "HTTP Request" in seen
-    assert [form for form in ("planted", "9f3a", encoded[12:-6], "u0070") if form in seen] == []
+    assert [form for form in ("planted", "+9f3a", "B9f3a", encoded[12:-6], "u0070") if form in seen] == []
 
 
 async def test_a_missing_or_refused_key_makes_the_run_wait(serve):
@@ -278,3 +298,38 @@ async def test_a_tool_that_declares_no_effects_cannot_write(shop):
 
     assert "declares no effects" in await refusal(relay_agent(shop[1], tools=[look]), "look")
     assert shop[0].requests == []
+
+
+async def test_a_write_that_waits_for_an_approval_and_then_a_sign_in_is_sent_once(serve):
+    service = serve()
+    connectors = crm(service, api_key=None, auth=BearerToken())
+    agent = relay_agent(connectors, policy=None)
+    result = await agent.run(prompt("crm_write", method="POST", path="/a"))
+    await agent.approve(result.pending[0].id, approver_id="manager")
+    assert [item.kind for item in (await agent.continue_run(result.run_id)).pending] == ["sign_in"]
+    await connectors.accounts(agent.store, "ada").set_token("crm", TOKEN)
+    assert (await agent.continue_run(result.run_id)).status == "completed"
+    assert [request.method for request in service.requests] == ["POST"]
+
+
+async def test_a_connector_that_is_hidden_during_a_wait_is_not_used_after_it(serve):
+    service = serve()
+    connectors = crm(service, api_key=None, auth=BearerToken())
+    agent = relay_agent(connectors)
+    result = await agent.run(prompt("crm_read", path="/a"))
+    await connectors.accounts(agent.store, "ada").set_token("crm", TOKEN)
+    connectors.access = lambda user_id, connector: False
+    assert (await agent.continue_run(result.run_id)).text.startswith("FAILED") and service.requests == []
+
+
+@pytest.mark.parametrize(
+    ("connector", "words"),
+    [
+        ("github", "not str"),
+        (Connector(name="crm", timeout="5"), "number of seconds"),
+        (Connector(name="crm", headers={"X-Version": 2}), "'X-Version' one line"),
+    ],
+)
+def test_a_connector_that_could_send_nothing_is_refused_at_once(connector, words):
+    with pytest.raises(ConfigurationError, match=words):
+        ConnectorRegistry([connector])

@@ -271,3 +271,13 @@ async def test_nothing_crosses_over_in_200_interleaved_runs_for_20_users(serve, 
         assert "secret-of" not in repr(request)
     for user in users:
         assert set(re.findall(r"user-\d\d", json.dumps(await UserData(agent.store, user).export()))) == {user}
+
+
+async def test_a_misspelt_identity_is_logged_once(caplog):
+    agent = relay_agent(
+        registry("github"), tools=[scope], identities=[Identity("gihtub"), Identity("github")]
+    )
+    for _ in range(2):
+        assert (await use(agent, "scope"))["names"] == ["github"]
+    [record] = caplog.records
+    assert "Identity('gihtub') gives no tools" in record.getMessage()

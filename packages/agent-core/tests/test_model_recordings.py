@@ -1,14 +1,17 @@
 """Every recorded exchange is replayed, and what we send next is held against what was recorded next."""
 
 import json
+import re
 from dataclasses import asdict
 
 import pytest
 
+from handrail import Agent, Policy, Tool
 from handrail._connectors.connector import Connector
 from handrail._errors import ProviderError
 from handrail._models.messages import ModelRequest, Reply, ToolCall, ToolResult, ToolSpec, Usage, UserMessage
 from handrail._models.open import open_model
+from handrail._models.vendors import VENDORS
 
 pytestmark = pytest.mark.anyio
 
@@ -205,3 +208,41 @@ async def test_reasoning_keeps_the_item_that_followed_it(shared, provider):
     items = provider.sent[1].body["input"][1:4]
     assert [item["id"].partition("_")[0] for item in items] == ["rs", "msg", "fc"]
     assert items[1]["phase"] == "commentary"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "anthropic/stream_thinking_tool",
+        "openai-chat/snowflake_reasoning_details",
+        "openai-responses/stream_reasoning_tools",
+    ],
+)
+async def test_an_agent_echoes_reasoning_after_an_approval_and_a_restart(name, shared, provider, tmp_path):
+    exchanges = json.loads((shared / "wire" / f"{name}.json").read_text(encoding="utf-8"))["exchanges"]
+    provider.plays(*(exchange["response"] for exchange in exchanges))
+    recorded = json.loads(exchanges[1]["request"]["body"])
+    [answer] = [fact[2] for fact in facts(recorded) if fact[0] == "result"]
+    options = {
+        "connector": Connector(api=APIS[name.partition("/")[0]], base_url=provider.url),
+        "model": "m",
+        "tools": [
+            Tool(name=spec.name, inputs=spec.schema, execute=lambda *_: answer, sandbox="read", effects=[])
+            for spec in tools_of([recorded])
+        ],
+        "policy": Policy.from_yaml("default: ask"),
+        "store": tmp_path / "agent.db",
+    }
+    async with Agent.create(**options) as agent:
+        waiting = await agent.run("Go.")
+    async with Agent.create(**options) as agent:
+        await agent.approve(waiting.pending[0].id, approver_id="ops")
+        assert (await agent.continue_run(waiting.run_id)).text.startswith(RECORDINGS[name][1])
+    assert len(provider.sent) == 2 and facts(provider.last) == facts(recorded)
+    assert facts(recorded)[0][0] == "reasoning"
+
+
+def test_each_preset_has_its_providers_address_and_key(shared):
+    table = (shared / "wire/PROVIDERS.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\|(\w+)\|`(http[^`]+)`.*?`(\w+_API_KEY)`", table, re.MULTILINE)
+    assert rows == [(name, v.base_url, v.key_variables[0]) for name, v in VENDORS.items() if v.base_url]

@@ -312,3 +312,9 @@ async def test_no_token_reaches_the_store_or_a_log(agent, sign_in, oauth_server,
 def test_a_wrong_setting_is_named(make, words):
     with pytest.raises(ConfigurationError, match=words):
         make()
+
+
+async def test_the_host_hears_of_missing_keys(oauth_server, monkeypatch, caplog):
+    monkeypatch.delenv("HANDRAIL_TOKEN_KEYS", raising=False)
+    await refusal(relay_agent(ConnectorRegistry([oauth_server.connector()])), "crm_read", path="/me")
+    assert "HANDRAIL_TOKEN_KEYS" in caplog.text

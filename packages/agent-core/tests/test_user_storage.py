@@ -229,7 +229,7 @@ async def test_a_user_is_listed_exported_and_deleted_and_the_rest_still_verifies
     assert not any(part for name, part in (await ada.export()).items() if name != "user_id")
     assert not any(b"ada-lovelace" in path.read_bytes() for path in tmp_path.iterdir())
     assert await bob.export() == bobs
-    assert await anyio.to_thread.run_sync(run_command, ["verify", "--store", store.url]) == 0
+    assert await anyio.to_thread.run_sync(run_command, ["audit", "--verify", "--store", store.url]) == 0
 
 
 async def test_a_user_is_not_deleted_from_under_a_running_run():
@@ -244,3 +244,20 @@ async def test_a_user_is_not_deleted_from_under_a_running_run():
     ada = UserData(agent.store, "ada")
     assert await use(agent, "erase") == "refused"
     assert len(await ada.files.list()) == 1
+
+
+async def test_deleting_a_user_takes_their_sub_agents_runs_and_what_waits(tmp_path):
+    connectors = ConnectorRegistry([Connector(name="crm", base_url="https://crm.example")])
+    clerk = relay_agent(name="clerk", user_id=None).as_tool(description="Files things.")
+    async with relay_agent(connectors, tools=[clerk], policy=None, store=tmp_path / "agent.db") as agent:
+        task = prompt("crm_write", method="POST", path="/private-words")
+        result = await agent.run(
+            prompt("clerk", task=task), user_id="zoe@example.com", session_id="s", key="k"
+        )
+        data = UserData(agent.store, "zoe@example.com")
+        assert result.status == "waiting" and len(await data.runs()) == 2
+        await data.delete()
+        kept = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+        assert b"zoe@" not in kept and b"private-words" not in kept
+        with pytest.raises(RunError, match="no run"):
+            await agent.continue_run(result.run_id, user_id="zoe@example.com")

@@ -27,10 +27,10 @@ from handrail._connectors.vault import (
     state_tag,
 )
 from handrail._errors import ConfigurationError
+from handrail_action_kernel import Store
 
 if TYPE_CHECKING:
     from handrail._connectors.registry import ConnectorRegistry
-    from handrail_action_kernel import Store
 
 logger = logging.getLogger("handrail.connectors")
 
@@ -50,8 +50,8 @@ class Accounts:
     """One user's accounts with the connectors that the access policy lets them see."""
 
     def __init__(self, registry: ConnectorRegistry, store: Store, user_id: str | None) -> None:
-        if isinstance(store, str):
-            raise ConfigurationError("accounts() takes a Store, such as agent.store, not its URL.")
+        if not isinstance(store, Store):
+            raise ConfigurationError("accounts() takes a Store, such as agent.store, not a URL or path.")
         self._registry = registry
         self._store = store
         self._user_id = user_id

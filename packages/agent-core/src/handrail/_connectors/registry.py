@@ -52,11 +52,16 @@ class ConnectorRegistry:
         self._keys = None if keys is None else Cipher([keys] if isinstance(keys, str | bytes) else keys)
         self._connectors: dict[str, Connector] = {}
         self._rate_limits = RateLimits()
-        for connector in connectors:
+        self._missed: set[str] = set()
+        for connector in [connectors] if isinstance(connectors, Connector) else connectors:
             self.register(connector)
 
     def register(self, connector: Connector) -> None:
         """Add a connector under its name."""
+        if not isinstance(connector, Connector):
+            raise ConfigurationError(
+                f"A registry holds Connector(name=..., base_url=...), not {type(connector).__name__}."
+            )
         name = connector.name
         if not _NAME.fullmatch(name):
             raise ConfigurationError(
@@ -67,6 +72,13 @@ class ConnectorRegistry:
             raise ConfigurationError(f"A connector named {name!r} is registered. Unregister it first.")
         if not isinstance(connector.auth, ApiKey | BearerToken | OAuth | None):
             raise ConfigurationError(f"Connector {name!r}: auth= takes an ApiKey, a BearerToken or an OAuth.")
+        if not (isinstance(connector.timeout, int | float) and connector.timeout > 0):
+            raise ConfigurationError(f"Connector {name!r}: timeout= takes a number of seconds above 0.")
+        for header, value in connector.headers.items():
+            if not (isinstance(value, str) and value.isascii() and value.isprintable()):
+                raise ConfigurationError(
+                    f"Connector {name!r}: give header {header!r} one line of ASCII text."
+                )
         if connector.api_key:
             if isinstance(connector.auth, OAuth):
                 raise ConfigurationError(f"Connector {name!r} has both api_key= and OAuth. Keep one.")
@@ -124,6 +136,15 @@ class ConnectorRegistry:
         if self not in (default_registry, above._registry):
             hidden |= {name for name in above.list() if name not in own}
         return replace(above, _layers=(*above._layers, *own._layers), _hidden=hidden)
+
+    def _warn_of_unknown(self, layers: Iterable[Iterable[Identity]]) -> None:
+        """Tell the host, once, of a misspelt identity. To a model it looks like any hidden connector."""
+        for name in {identity.connector for layer in layers for identity in layer} - self._missed:
+            if name not in self._connectors:
+                self._missed.add(name)
+                logger.warning(
+                    "Identity(%r) gives no tools, as no connector of that name is registered.", name
+                )
 
     def _cipher(self) -> Cipher:
         return self._keys or Cipher([k for k in os.environ.get(KEYS_VARIABLE, "").split(",") if k.strip()])

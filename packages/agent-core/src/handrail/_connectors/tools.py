@@ -21,6 +21,7 @@ _SHOWN_HEADERS = ("content-type", "etag", "last-modified", "location", "retry-af
 
 async def connector_tools(view: ConnectorView) -> list[Tool]:
     """Return the tools of every visible identity."""
+    view._registry._warn_of_unknown(view._layers)
     return [
         tool
         for identity in await view.identities()

@@ -13,9 +13,11 @@ from handrail._connectors.credentials import Credential, SignInNeeded, is_shared
 from handrail._connectors.errors import ConnectorError
 from handrail._connectors.identity import DEFAULT_ACCOUNT, Identity, permitted_accounts
 from handrail._connectors.vault import Slot, Token, list_accounts
+from handrail._errors import ConfigurationError
 from handrail_action_kernel import ToolSuspended
 
 if TYPE_CHECKING:
+    from handrail._connectors.cipher import Cipher
     from handrail._connectors.http import Response
     from handrail._connectors.registry import ConnectorRegistry
     from handrail_action_kernel import Store, Tool
@@ -171,7 +173,16 @@ class ConnectorView:
                 f"Connector {name!r} has no account {account_id!r}. Give one of these: {', '.join(accounts)}."
             )
         owner = None if is_shared(connector, account_id) else self._user_id
-        return Credential(connector, Slot(self._store, self._registry._cipher, owner, name, account_id))
+        return Credential(connector, Slot(self._store, self._cipher, owner, name, account_id))
+
+    def _cipher(self) -> Cipher:
+        try:
+            return self._registry._cipher()
+        except ConfigurationError as error:
+            logger.error(
+                "%s", error
+            )  # Raised inside a tool, it reaches only the model, which cannot mend it.
+            raise
 
     async def _wait_for_sign_in(
         self, credential: Credential, rejected: Token | None, *, at_start: bool

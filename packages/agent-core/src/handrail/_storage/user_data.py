@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 from contextlib import AsyncExitStack
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from handrail._connectors import vault
 from handrail._connectors.registry import ConnectorRegistry, default_registry
@@ -14,18 +14,15 @@ from handrail._run.events import stream_of
 from handrail._run.journal import INDEX
 from handrail._run.sessions import SESSIONS
 from handrail._storage.files import CHUNKS, FILES, Storage
-from handrail_action_kernel import LeaseHeldError
-
-if TYPE_CHECKING:
-    from handrail_action_kernel import Store
+from handrail_action_kernel import LeaseHeldError, Store
 
 
 class UserData:
     """One user's sessions, runs, accounts and files. With ``connectors``, `delete` also revokes tokens."""
 
     def __init__(self, store: Store, user_id: str, *, connectors: ConnectorRegistry | None = None) -> None:
-        if isinstance(store, str):
-            raise ConfigurationError("UserData takes a Store, such as agent.store, not its URL.")
+        if not isinstance(store, Store):
+            raise ConfigurationError("UserData takes a Store, such as agent.store, not a URL or path.")
         if not isinstance(user_id, str):
             raise ConfigurationError(f"UserData needs a user's id as text, not {user_id!r}.")
         self._store = store

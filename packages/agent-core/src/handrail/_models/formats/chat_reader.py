@@ -76,7 +76,8 @@ class ChatReader(Reader):
 
     def _add(self, delta: Json) -> None:
         content = delta.get("content")
-        for part in [{"type": "text", "text": content}] if isinstance(content, str) else content or ():
+        parts: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        for part in parts or ():
             if part.get("type") == "text":
                 self._say(part["text"])
             elif part.get("type") == "thinking":
