@@ -50,17 +50,16 @@ def edited_inputs(action: Action, form: Mapping[str, str]) -> dict[str, Any]:
             continue
         try:
             value = json.loads(text, object_pairs_hook=_without_repeats) if field.is_json else text
-            moved = _has_stray_mark(value, inputs[field.name])
+            typed_into = _marks_in_text(value) > _marks_in_text(inputs[field.name])
         except RecursionError:
             raise InputError(f"{field.name} nests too deeply. Flatten it.") from None
         except ValueError as error:
             raise InputError(
                 f'{field.name} must be JSON, such as 12.5, true, "text" or ["a", "b"]. {error}.'
             ) from None
-        if moved:
+        if typed_into:
             raise InputError(
-                f"In {field.name}, it is not clear which secret {REDACTED} stands for. "
-                "Leave the mark and its list item as they were, or type the real value in its place."
+                f"In {field.name}, {REDACTED} has become part of a longer text. Write the real value in full."
             )
         inputs[field.name] = value
     return inputs
@@ -75,15 +74,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _has_stray_mark(new: Any, old: Any) -> bool:
-    """Whether a mark would be taken as text, or be given the secret that belongs to another list item."""
-    if new == old or REDACTED not in json.dumps(new):
-        return False
-    if isinstance(new, dict) and isinstance(old, dict):
-        return any(_has_stray_mark(value, old.get(key)) for key, value in new.items())
-    if isinstance(new, list) and isinstance(old, list) and len(new) >= len(old):
-        if len(new) == len(old) == 1:
-            return _has_stray_mark(new[0], old[0])
-        return any(REDACTED in json.dumps(item) and [item] != old[i : i + 1] for i, item in enumerate(new))
-    # Text that had the word before is only text: a secret is always hidden whole.
-    return not (isinstance(new, str) and isinstance(old, str) and REDACTED in old and old != REDACTED)
+def _marks_in_text(value: Any) -> int:
+    """Count the marks that are part of a longer text. The kernel judges those that stand alone."""
+    text = json.dumps(value)
+    return text.count(REDACTED) - text.count(f'"{REDACTED}"')

@@ -220,4 +220,7 @@ async def _problem(request: Request, error: Exception) -> Response:
         )
     else:
         status, message = 404, "This store has no such action or run. Check the link."
-    return page(request, "problem", status, message=message)
+    response = page(request, "problem", status, message=message)
+    if isinstance(error, HTTPException):  # Such as a redirect to the host's sign-in, raised by `identify`.
+        response.headers.update(error.headers or {})
+    return response

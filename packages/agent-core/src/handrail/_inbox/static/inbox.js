@@ -12,10 +12,16 @@ function fromNow(moment) {
   return relative.format(Math.trunc(seconds / size), unit);
 }
 
+function clock(moment) {
+  const time = moment.toLocaleTimeString("en-GB");
+  if (moment.toDateString() === new Date().toDateString()) return time;
+  return `${time}\n${moment.toLocaleDateString("en-GB", { day: "numeric", month: "short" })}`;
+}
+
 function showTimes() {
   for (const time of document.querySelectorAll("time")) {
     const moment = new Date(time.dateTime);
-    const text = time.dataset.style === "clock" ? moment.toLocaleTimeString("en-GB") : fromNow(moment);
+    const text = time.dataset.style === "clock" ? clock(moment) : fromNow(moment);
     if (time.textContent !== text) Object.assign(time, { textContent: text, title: moment.toLocaleString() });
   }
 }
