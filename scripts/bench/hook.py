@@ -27,6 +27,7 @@ CASES = {
     "PreToolUse, allow": ("PreToolUse", "git status", "allow"),
     "PostToolUse": ("PostToolUse", "git status", None),
     "PreToolUse, ask": ("PreToolUse", "make", "ask"),
+    "PostToolUse, after a yes at the prompt": ("PostToolUse", "make", None),
     "PreToolUse, deny": ("PreToolUse", "sudo make", "deny"),
 }
 

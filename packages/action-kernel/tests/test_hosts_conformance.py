@@ -3,6 +3,7 @@
 from contextlib import suppress
 from importlib import import_module
 
+import anyio
 import pytest
 
 from support.hosts import Shop
@@ -14,6 +15,8 @@ HOSTS = ["pydantic_ai", "openai_agents", "langchain", "mcp", "claude_code"]
 
 @pytest.fixture(params=HOSTS)
 def host(request):
+    if request.param != "claude_code":
+        pytest.importorskip(request.param.removeprefix("openai_"))
     return import_module(f"support.hosts.{request.param}")
 
 
@@ -98,6 +101,16 @@ async def test_resuming_twice_runs_once(host, tmp_path, store_url):
     assert (shop.refunds, await shop.phases()) == ([500], ["completed"])
     assert first.told == "Refund 1: 500"
     assert second.told == first.told or "already run" in second.told
+
+
+@pytest.mark.parametrize("host", HOSTS[:-1], indirect=True)  # Claude Code runs its tools itself.
+async def test_resumes_at_the_same_moment_run_once(host, shop):
+    run = await host.start(shop, {"amount": 500})
+    await shop.approve()
+    async with anyio.create_task_group() as tasks:
+        for _ in range(4):
+            tasks.start_soon(host.resume, shop, run)
+    assert (shop.refunds, await shop.phases()) == ([500], ["completed"])
 
 
 async def test_arguments_changed_after_approval_are_gated_again(host, shop):

@@ -3,6 +3,9 @@
 from datetime import date
 
 import pytest
+
+pytest.importorskip("langchain")
+
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
@@ -94,6 +97,12 @@ async def test_an_answer_that_cannot_be_read_asks_again(shop):
     assert (await graph.ainvoke(Command(resume="no thanks"), THREAD))["__interrupt__"]
     await graph.ainvoke(Command(resume={"decisions": [{"type": "approve", "approver_id": "ada"}]}), THREAD)
     assert [(action.phase, action.approver_id) for action in await shop.actions()] == [("completed", "ada")]
+
+
+async def test_a_garbled_tool_name_is_recorded_and_the_run_goes_on(shop):
+    result = await agent(shop, [shop.refund], ("refund\n{", {})).ainvoke(PROMPT)
+    assert "no tool named" in result["messages"][-1].text
+    assert [action.phase for action in await shop.actions()] == ["rejected"]
 
 
 async def test_a_tools_own_interrupt_gets_its_own_answer(shop):

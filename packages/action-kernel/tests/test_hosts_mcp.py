@@ -9,6 +9,9 @@ from pathlib import Path
 
 import anyio
 import pytest
+
+pytest.importorskip("mcp")
+
 from mcp import Client, StdioServerParameters, types
 from mcp.server.mcpserver import Context, MCPServer
 
@@ -129,6 +132,27 @@ async def test_headers_are_filled_in_and_a_refusal_reaches_the_client(shop, serv
         proxy.stdin.flush()
         assert "error" in json.loads(proxy.stdout.readline())
     assert (proxy.returncode, service.requests[0].headers["authorization"]) == (0, "Bearer s3cret")
+
+
+async def test_a_large_result_passes_and_a_lost_one_is_unknown(shop, serve):
+    def answer(request):
+        sent = request.json
+        if sent["params"].get("name") == "lose":
+            return None
+        large = {"content": [{"type": "text", "text": "x" * 3_000_000}]}
+        reply = {"jsonrpc": "2.0", "id": sent["id"], "result": large if sent["params"] else {"tools": []}}
+        return 200, f"data: {json.dumps(reply)}\n\n".encode(), {"content-type": "text/event-stream"}
+
+    shop.allow("*")
+    told = []
+    command = words(shop, "--url", serve(answer).url)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as proxy:
+        for name in ("lose", "fetch"):
+            request = {"jsonrpc": "2.0", "id": name, "method": "tools/call", "params": {"name": name}}
+            print(json.dumps(request), file=proxy.stdin, flush=True)
+            told.append(json.loads(proxy.stdout.readline())["result"]["content"][0]["text"])
+    assert ("Do not repeat it" in told[0], len(told[1])) == (True, 3_000_000)
+    assert [action.phase for action in await shop.actions()] == ["unknown", "completed"]
 
 
 async def test_a_server_that_dies_in_a_call_leaves_it_unknown(shop):

@@ -1,7 +1,14 @@
 """What is particular to the gate in the OpenAI Agents SDK."""
 
+import sys
+from pathlib import Path
+
 import pytest
+
+pytest.importorskip("agents")
+
 from agents import Agent, RunConfig, Runner, UserError, WebSearchTool, function_tool, handoff
+from agents.mcp import MCPServerStdio
 from agents.run_config import ToolExecutionConfig
 from agents.testing import ScriptedModel, assistant_message, function_call
 
@@ -68,6 +75,30 @@ async def test_a_clone_with_later_tools_is_gated(shop, gate):
     agent = gate.attach(Agent("clerk", model=model(("refund", {"amount": 9999}))))
     result = await Runner.run(agent.clone(tools=[function_tool(shop.refund)]), "Go")
     assert "Far too much" in result.final_output
+
+
+async def test_a_local_mcp_servers_tool_is_gated(shop):
+    shop.ask("add")
+    gate = HandrailGate(shop.gate, store=shop.store)
+    counter = {
+        "command": sys.executable,
+        "args": [str(Path(__file__).parents[3] / "tests/support/mcp_counter.py")],
+    }
+    async with MCPServerStdio(counter, client_session_timeout_seconds=120) as server:
+        agent = gate.attach(Agent("clerk", model=model(("add", {"a": 20, "b": 22})), mcp_servers=[server]))
+        state = (await Runner.run(agent, "Go")).to_state()
+        await shop.approve()
+        await gate.from_ledger(state)
+        assert "42" in (await Runner.run(agent, state)).final_output
+
+
+async def test_a_no_to_a_sub_agents_call_is_recorded(shop, gate):
+    delegate = clerk(shop, 500).as_tool("delegate", "Hand work on.")
+    boss = gate.attach(Agent("boss", model=model(("delegate", {"input": "Go"})), tools=[delegate]))
+    state = (await Runner.run(boss, "Go")).to_state()
+    state.reject(state.get_interruptions()[0], rejection_message="Not today")
+    assert "Not today" in (await Runner.run(boss, state)).final_output
+    assert [action.phase for action in await shop.actions()] == ["completed", "rejected"]
 
 
 def test_a_tool_that_the_gate_cannot_see_must_be_named(shop, gate):

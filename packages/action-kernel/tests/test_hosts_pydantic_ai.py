@@ -4,6 +4,9 @@ import uuid
 from datetime import date
 
 import pytest
+
+pytest.importorskip("pydantic_ai")
+
 from pydantic import BaseModel, Field, SecretStr
 from pydantic_ai import Agent, DeferredToolResults, Tool, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability

@@ -6,6 +6,7 @@ import argparse
 import logging
 import threading
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -55,7 +56,7 @@ def _input_lines() -> Iterator[tuple[Any, Any]]:
 
     def read() -> None:
         with (
-            suppress(anyio.ClosedResourceError, anyio.BrokenResourceError, RuntimeError),
+            suppress(anyio.ClosedResourceError, anyio.BrokenResourceError, CancelledError, RuntimeError),
             open(0, encoding="utf-8", errors="replace", closefd=False) as stdin,
         ):
             for line in stdin:

@@ -14,6 +14,8 @@ from urllib.parse import urlsplit
 
 from .._errors import KernelError
 
+_MAX_EVENT_BYTES = 64_000_000
+
 
 def add_server(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--url", help="a server's streamable HTTP address, in place of a command")
@@ -54,7 +56,12 @@ async def connect(args: argparse.Namespace) -> AsyncIterator[Any]:
         timeout = httpx2.Timeout(30, read=None)
         async with (
             httpx2.AsyncClient(headers=dict(map(_header, args.header)), timeout=timeout) as http,
-            streamable_http_client(args.url, http_client=http, keep_open_on_network_error=True) as streams,
+            streamable_http_client(
+                args.url,
+                http_client=http,
+                keep_open_on_network_error=True,
+                max_sse_event_size=_MAX_EVENT_BYTES,
+            ) as streams,
         ):
             yield streams
         return

@@ -185,10 +185,13 @@ class Bridge:
 
     async def _advance(self, call: Call, key: str, body: Execute | None) -> Action:
         first = action_id(key, call.user_id)
+        tool: Tool | str = call.tool
+        with suppress(DeclarationError):  # A name that no tool can have is recorded as that of a missing one.
+            tool = declare(call)
 
         async def propose(inputs: Any) -> Action:
             return await self.kernel.call(
-                declare(call),
+                tool,
                 inputs,
                 key=key,
                 proposed_by=call.agents[-1],

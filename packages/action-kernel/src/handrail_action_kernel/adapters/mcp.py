@@ -235,7 +235,7 @@ class _Proxy:
             with scope:
                 try:
                     reply = await self._call(request["id"], params)
-                except KernelError as error:
+                except Exception as error:  # One malformed message must not end the connection.
                     reply = _text(params, f"The gate failed: {error}")
                 await self._client.send({**reply, "id": request["id"]})
         finally:
