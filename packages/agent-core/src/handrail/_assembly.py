@@ -77,8 +77,10 @@ def check_id(name: str, value: Any) -> str | None:
 
 
 def check_identities(identities: Iterable[Identity] | None) -> tuple[Identity, ...] | None:
-    found = None if identities is None else tuple(identities)
-    if found and not all(isinstance(each, Identity) for each in found):
+    if identities is None:
+        return None
+    found = tuple(identities) if isinstance(identities, Iterable) else None
+    if found is None or not all(isinstance(each, Identity) for each in found):
         raise ConfigurationError('identities must be a list such as [Identity("github")], or None.')
     return found
 
@@ -102,6 +104,8 @@ def assemble(
         raise ConfigurationError("limits must be a Limits, such as Limits(steps=50).")
     connectors = options.get("connectors")
     connectors = default_registry if connectors is None else connectors
+    if not isinstance(connectors, ConnectorRegistry):
+        raise ConfigurationError("connectors must be a registry, such as ConnectorRegistry([connector]).")
     model, connector_name = _model(options, connectors)
     name = check_id("name", options.get("name")) or "agent"
     given = options.get("context") or {}
