@@ -7,7 +7,7 @@
 # ///
 """The cost of a whole ``call`` on a SQLite file, new and full, beside two bare synced commits.
 
-The stores go in ``--folder``, whose disk decides what a sync costs. A million actions take about 2.5 GB.
+The stores go in ``--folder``, whose disk decides what a sync costs. A million actions take about 2 GB.
 """
 
 import argparse

@@ -294,6 +294,7 @@ async def test_actions_are_listed_newest_first_by_filter_and_page(kernel):
     assert await kernel.actions() == made[::-1]
     assert await kernel.actions(limit=2, before=made[4].id) == [made[3], made[2]]
     assert await kernel.actions(phase="rejected") == made[:1]
+    assert await kernel.actions(phase="rejected", user_id="ada") == []
     assert await kernel.actions(user_id="ada", tool="pay") == [made[5], made[4]]
     assert await kernel.actions(user_id=None, labels={"run": "%1"}) == [made[3], made[1]]
     assert await kernel.actions(tool="other") == await kernel.actions(limit=0) == []
@@ -331,7 +332,7 @@ async def test_a_guarded_call_that_was_approved_runs_once_when_it_is_made_again(
         sent.append(to)
 
     async with ActionKernel(ask, store=store_url) as kernel:
-        guarded = kernel.guard(send)
+        guarded = kernel.guard(send, user_id="u-1")
 
         async def waits(to):
             with pytest.raises(ActionNotRunError, match="handrail-gate approve") as raised:

@@ -181,16 +181,18 @@ def _filters(
 ) -> tuple[str, list[Any]]:
     tests = ["phase IS NOT NULL"]
     values: list[Any] = []
+    user = "user_id"
     if phases:
         values += {stored for phase in phases for stored in (phase, *_MAY_BECOME.get(phase, ()))}
         tests = [f"phase IN ({marks(values)})"]
         if "completed" not in values:
             tests.append("phase <> 'completed'")  # The words that let the partial index serve.
+            user = "user_id || ''"  # And not the user's index, which holds their whole past.
+    check_names(tool=tool, user_id=user_id if isinstance(user_id, str) else None)
     if user_id is None:
         tests.append("user_id IS NULL")
-    for column, value in (("tool", tool), ("user_id", user_id)):
+    for column, value in (("tool", tool), (user, user_id)):
         if isinstance(value, str):
-            check_names(**{column: value})
             tests.append(f"{column} = ?")
             values.append(value)
     for pair in labels.items():
