@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -164,3 +166,28 @@ def test_a_failed_download_says_what_to_do_and_keeps_the_run(llama, serve, tmp_p
     said = handrail("run", DESK, "I want a refund for order #123", status=1)
     assert "download failed" in said and "try again" in said and "handrail continue run_" in said
     assert len(said.splitlines()) <= 3
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGINT to send")
+def test_ctrl_c_during_the_download_stops_it_and_keeps_the_run(llama, serve, tmp_path, monkeypatch):
+    asked, over = threading.Event(), threading.Event()
+
+    def stall(request):
+        asked.set()
+        over.wait()
+
+    monkeypatch.setenv("HF_ENDPOINT", serve(stall).url)
+    for variable in ("HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(variable, str(tmp_path / "cache"))
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen([HANDRAIL, "run", DESK, "Refund 123"], stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, before)
+    try:
+        assert asked.wait(120)
+        process.send_signal(signal.SIGINT)
+        said = process.communicate(timeout=120)[1]  # The download holds this pipe too.
+    finally:
+        over.set()
+        process.kill()
+    assert process.returncode == 130 and "handrail continue run_" in said and "Traceback" not in said

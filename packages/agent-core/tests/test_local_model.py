@@ -1,5 +1,6 @@
 """The connector "local", on a real model."""
 
+import hashlib
 import json
 import os
 import signal
@@ -8,12 +9,13 @@ import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import anyio
 import httpx2
 import pytest
 
-from handrail import Agent, ConfigurationError, Connector, ProviderError
+from handrail import Agent, ConfigurationError, Connector, Limits, ProviderError, tool
 from handrail._models.local.server import serve
 from handrail._models.local.weights import find_weights
 from support.small_model import SMALL_MODEL
@@ -21,8 +23,10 @@ from support.small_model import SMALL_MODEL
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("llama")]
 
 PROGRAM = """
-import sys
+import signal, sys
 from handrail import Agent
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits "ignore".
 
 async def main():
     agent = Agent.create(connector="local", model=sys.argv[1], settings={"ignore_eos": True})
@@ -56,7 +60,10 @@ def start(model, **environment):
 def interrupt(process):
     """Press Ctrl-C. The pipes close only when every process that holds them has ended."""
     os.killpg(process.pid, signal.SIGINT)
-    errors = process.communicate(timeout=30)[1]
+    try:
+        errors = process.communicate(timeout=120)[1]
+    finally:
+        process.kill()
     return process.returncode, errors
 
 
@@ -113,18 +120,38 @@ def test_the_server_is_closed_to_others(small_model):
         assert stranger.get("/", headers={"Authorization": f"Bearer {server.key}"}).status_code == 404
 
 
-def test_a_tool_template_is_noticed(small_model, tmp_path):
-    import gguf
+async def test_a_model_with_a_tool_template_calls_tools_through_it(small_model, safetensors, tmp_path):
+    @tool(sandbox="read", effects=[])
+    def switch(on: bool) -> bool:
+        """Switch the light."""
+        switched.append(on)
+        return on
 
     # The same weights under a template that knows tools, padded so that nothing in the file moves.
-    template = bytes(gguf.GGUFReader(small_model).fields["tokenizer.chat_template"].parts[-1])
+    template = json.loads(Path(safetensors, "tokenizer_config.json").read_bytes())["chat_template"].encode()
     with_tools = (
-        b"{{ tools | tojson }}{% for m in messages %}{{ m.role }}: {{ m.content }}{% for c in m.tool_calls %}"
-        b"<call>{{ c.function | tojson }}</call>{% endfor %}{% endfor %}"
+        b"{% if tools %}{{ tools|tojson }}{% endif %}{% for m in messages %}<|im_start|>{{ m.role }}\n"
+        b"{{ m.content }}{% for c in m.tool_calls or [] %}<tool_call>{{ c.function|tojson }}</tool_call>"
+        b"{% endfor %}<|im_end|>\n{% endfor %}"
+        b"{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
     )
-    changed = tmp_path / "tools.gguf"
-    changed.write_bytes(small_model.read_bytes().replace(template, with_tools.ljust(len(template)), 1))
-    assert serve(changed, 256).has_tool_template and not serve(small_model, 256).has_tool_template
+    changed, switched = tmp_path / "tools.gguf", []
+    padding = b"{#" + b" " * (len(template) - len(with_tools) - 4) + b"#}"
+    changed.write_bytes(small_model.read_bytes().replace(template, padding + with_tools, 1))
+    assert serve(changed, 512).has_tool_template and not serve(small_model, 512).has_tool_template
+    examples = [
+        [
+            {"user": "Light off."},
+            {"tool": "switch", "arguments": {"on": False}, "result": False},
+            {"assistant": "Done."},
+        ]
+    ]
+    settings = {"tool_choice": "required", "context_window": 512, "max_tokens": 60}
+    async with local(
+        changed, settings, tools=[switch], examples=examples * 2, limits=Limits(steps=1)
+    ) as agent:
+        await agent.run("Light off.")
+    assert switched == [False]
     changed.unlink()
 
 
@@ -164,7 +191,8 @@ def hub(tmp_path, monkeypatch):
             if "/api/models/a/b" in self.path:
                 body = json.dumps({"id": "a/b", "siblings": [{"rfilename": file} for file in files]})
             self.send_response(200 if "/a/b" in self.path else 404)
-            for header in {"Content-Length": len(body), "ETag": name, "X-Repo-Commit": "0" * 40}.items():
+            etag = hashlib.sha256(body.encode()).hexdigest()
+            for header in {"Content-Length": len(body), "ETag": etag, "X-Repo-Commit": "0" * 40}.items():
                 self.send_header(*header)
             self.end_headers()
             if self.command == "GET":
@@ -202,10 +230,21 @@ async def test_a_name_picks_its_gguf_build(name, files, hub):
     assert weights.read_text() == files[0] and sorted(os.listdir(weights.parent)) == files
 
 
+def test_a_download_shows_its_progress_on_a_terminal(hub):
+    import termios
+
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    subprocess.run([sys.executable, "-c", PROGRAM, "a/b"], stderr=terminal)
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as shown:
+        assert b"b-Q4_K_M.gguf" in (text := shown.read(4096)) and b"%|" in text
+
+
 def test_ctrl_c_during_a_download_leaves_no_broken_cache(hub):
     hub.may_send.clear()
     process = start("a/b/b-Q8_0.gguf")
-    assert hub.downloading.wait(60)
+    assert hub.downloading.wait(120)
     assert interrupt(process) == (130, "")
     hub.may_send.set()
     assert anyio.run(find_weights, "a/b/b-Q8_0.gguf").read_text() == "b-Q8_0.gguf"

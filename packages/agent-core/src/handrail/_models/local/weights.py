@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -49,13 +50,21 @@ def _named_in(entry: Path) -> Path:
 async def _fetch(source: str, entry: Path) -> None:
     quiet = {"HF_HUB_VERBOSITY": "error", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONWARNINGS": "ignore"}
     # In a session of its own it misses Ctrl-C, and is killed by the cancellation that follows here.
-    done = await anyio.run_process(
+    async with await anyio.open_process(
         [sys.executable, "-P", "-m", "handrail._models.local.fetch", source, str(entry)],
         stderr=None,
         env=quiet | dict(os.environ),
-        check=False,
         start_new_session=True,
-    )
-    if done.returncode:
-        reason = done.stdout.decode(errors="replace") or f"preparing it ended with status {done.returncode}."
+    ) as process:
+        try:
+            assert process.stdout
+            said = b"".join([chunk async for chunk in process.stdout])
+            status = await process.wait()
+        except BaseException:
+            # After asyncio's own cancellation, which comes only once, anyio would wait for it to end.
+            with suppress(ProcessLookupError):
+                process.kill()
+            raise
+    if status:
+        reason = said.decode(errors="replace") or f"preparing it ended with status {status}."
         raise ConfigurationError(f"The local model {source} is not available: {reason}")
