@@ -225,7 +225,7 @@ def test_siblings_are_pinned_to_a_compatible_range():
 
 
 BARE_INSTALL = re.compile(
-    r"""(?:pipx?\ install|uv\ add|uv\ tool\ install|uvx|poetry\ add)\ (?:[^\n`]*?[\s"'])?
+    r"""(?:pipx?\ install|uv\ add|uv\ tool\ install|uvx|poetry\ add)\ (?:[^\n`]*?[ "'])?
         handrail[\w-]*+(?:\[[^\]]*\])?+(?!\ ?@|[/.]\w)""",
     re.VERBOSE,
 )
