@@ -29,22 +29,25 @@ TEST_TOOLS = ("anyio", "httpx2", "hypothesis", "pytest", "pytest-timeout")
 class Run:
     installs: tuple[str, ...]
     tests: tuple[str, ...]
+    """Patterns under packages/."""
     tools: tuple[str, ...] = ()
     extras: bool = False
+    leaves_out: str | None = None
 
 
 RUNS = {
-    "skills": Run(("skills",), ("skills",), ("skills-ref",)),
-    "templates": Run(("templates",), ("templates",)),
+    "skills": Run(("skills",), ("skills/tests",), ("skills-ref",)),
+    "templates": Run(("templates",), ("templates/tests",)),
     "delegation-schema": Run(
-        ("delegation-schema",), ("delegation-schema",), ("hypothesis-jsonschema", "pydantic")
+        ("delegation-schema",), ("delegation-schema/tests",), ("hypothesis-jsonschema", "pydantic")
     ),
-    "action-kernel": Run(("action-kernel",), ("action-kernel",)),
+    "action-kernel": Run(("action-kernel",), ("action-kernel/tests",), leaves_out="*/test_hosts_*"),
     "extras": Run(
         tuple(PACKAGES),
-        ("action-kernel", "agent-core"),
+        ("action-kernel/tests/test_hosts_*", "action-kernel/tests/test_store_*", "agent-core/tests"),
         ("fastapi", "mcp-server-git", "opentelemetry-sdk", "playwright"),
         extras=True,
+        leaves_out="*/test_crashes.py",  # It is slow, and meets no dependency that the others do not.
     ),
 }
 
@@ -92,7 +95,9 @@ def passes(run: Run, versions: dict[str, Version], options: list[str]) -> bool:
         env = {**os.environ, "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
         if not run.extras:  # The tests of an extra skip here.
             env.pop("HANDRAIL_NO_SKIPS", None)
-        tests = [f"packages/{folder}/tests" for folder in run.tests]
+        tests = [str(path) for pattern in run.tests for path in sorted(Path("packages").glob(pattern))]
+        if run.leaves_out:
+            tests.append(f"--ignore-glob={run.leaves_out}")
         pytest = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, *options]
         return subprocess.run(pytest, env=env).returncode == 0
 
