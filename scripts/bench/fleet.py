@@ -164,15 +164,25 @@ class Proof:
         return time.monotonic() - started
 
     async def take_overs(self):
-        """For each fault, the seconds until another worker went on with the runs that it caught in a tool."""
-        seconds = {"SIGKILL": [], "SIGSTOP": []}
+        """The seconds from each fault until another worker went on with a run that it caught in a payment.
+
+        Also how many claims lapsed with no fault, as they do when a busy machine stalls a worker.
+        """
+        seconds, stalls = {"SIGKILL": [], "SIGSTOP": []}, 0
         for action in await self.ledger.actions(limit=None):
-            if "interrupted" in [event.type for event in await self.ledger.history(action.id)]:
-                pid, events = await self.claimant(action), self.fleet.events(action.labels["run_id"])
-                continued = [event.timestamp async for event in events if event.type == "run_continued"]
-                for kind, _, at in (fault for fault in self.faults if fault[1] == pid):
+            when = {event.type: event.at for event in await self.ledger.history(action.id)}
+            if "interrupted" not in when:
+                continue
+            claimant = await self.claimant(action)
+            for kind, pid, at in self.faults:
+                if pid == claimant and when["claimed"] < at < when["interrupted"]:
+                    events = self.fleet.events(action.labels["run_id"])
+                    continued = [event.timestamp async for event in events if event.type == "run_continued"]
                     seconds[kind] += [(each - at).total_seconds() for each in continued if each > at][:1]
-        return seconds
+                    break
+            else:
+                stalls += 1
+        return seconds, stalls
 
     async def run(self):
         seconds = await self.storm()
@@ -186,7 +196,7 @@ class Proof:
             and await self.claimant(await self.ledger.get(result.pending[0].id)) in struck
             for result in waiting.values()
         ]
-        taken = await self.take_overs()
+        taken, stalls = await self.take_overs()
 
         for user, result in waiting.items():
             while result.pending:
@@ -211,6 +221,7 @@ class Proof:
             ),
             "Completed unaided": self.begun - len(waiting),
             "Waited on an unknown outcome": len(waiting),
+            "Claims that lapsed with no fault": stalls,
             "Payments made": paid.total(),
             "Runs a second, faults included": f"{self.begun / seconds:.1f}",
         }
