@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import inspect
 import json
@@ -48,6 +49,7 @@ class ScriptedModel:
         return True
 
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None] | None = None) -> Reply:
+        await asyncio.sleep(0)  # Other tasks get a turn, as they do while a real model thinks.
         self.requests.append(request)
         if callable(self._script):
             item = self._script(request)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import operator
 import re
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from cel_expr_python import cel  # type: ignore[import-untyped]
-from cel_expr_python.ext import ext_optional, ext_strings  # type: ignore[import-untyped]
 
 from . import facts, paths, shell
 
@@ -65,20 +64,28 @@ class Compiler:
     operators that mix the two, and run by an engine that has been given the mixed arithmetic.
     """
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, *, extended: bool = False) -> None:
+        self._root, self._is_extended = root, extended
         numbers = [[a, b] for a in (_T.INT, _T.UINT, _T.DOUBLE) for b in (_T.INT, _T.UINT, _T.DOUBLE)]
         alike = [[t, t] for t in (_T.STRING, _T.BYTES, _T.BOOL, _T.TIMESTAMP, _T.DURATION)]
         loose = {name: _declare(name, _T.DYN, [[_T.DYN, _T.DYN]]) for name in _ARITHMETIC}
         loose |= {name: _declare(name, _T.BOOL, numbers + alike) for name in _ORDER}
         mixed = {name: _declare(name, _T.DOUBLE, _MIXED, impl) for name, impl in _ARITHMETIC.items()}
-        self._checker = _environment(root, loose)
-        self._engine = _environment(root, mixed)
+        self._checker = _environment(root, loose, extended)
+        self._engine = _environment(root, mixed, extended)
+
+    @cached_property
+    def _extended(self) -> Compiler:
+        """CEL's extensions take much memory, so they wait for a condition that needs one."""
+        return Compiler(self._root, extended=True)
 
     def compile(self, source: str) -> Condition:
         """The condition, or a ValueError that says what is wrong with it."""
         try:
             checked = self._checker.compile(source)
         except RuntimeError as error:
+            if not self._is_extended:
+                return self._extended.compile(source)
             raise ValueError(_tidy(str(error))) from None
         if checked.return_type() not in (_T.BOOL, _T.DYN):
             kind = checked.return_type().name().lower()
@@ -100,7 +107,13 @@ def _declare(name: str, result: cel.Type, signatures: Any, impl: Any = None) -> 
     return cel.FunctionDecl(name, overloads)
 
 
-def _environment(root: str, operators: dict[str, cel.FunctionDecl]) -> cel.Env:
+def _extensions() -> list[Any]:
+    from cel_expr_python.ext import ext_optional, ext_strings  # type: ignore[import-untyped]
+
+    return [ext_strings.ExtStrings(), ext_optional.ExtOptional()]
+
+
+def _environment(root: str, operators: dict[str, cel.FunctionDecl], extended: bool) -> cel.Env:
     either = (_T.STRING, _TEXTS)
     pairs = [[command, listed] for command in either for listed in either]
     replaced = ", ".join(f'{{name: "{name}"}}' for name in operators)
@@ -114,7 +127,7 @@ def _environment(root: str, operators: dict[str, cel.FunctionDecl]) -> cel.Env:
     return cel.NewEnv(
         config=cel.NewEnvConfigFromYaml(f"stdlib: {{exclude_functions: [{replaced}]}}"),
         variables={"inputs": _TYPES[dict], "tool": _T.STRING, "user_id": _T.DYN, "agents": _TEXTS, **dotted},
-        extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],
+        extensions=_extensions() if extended else [],
         functions=[
             *operators.values(),
             _declare("inside", _T.BOOL, [[_T.STRING, kind] for kind in either], partial(paths.inside, root)),

@@ -224,15 +224,22 @@ class Endpoint:
             return given
         self._options = {"headers": self._headers()}
         self._target = self._url  # A whole URL spares the SDK from joining it anew for each request.
-        http = self._sdk.DefaultAsyncHttpxClient(
-            verify=_certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")),
-            trust_env=self._connector.vendor != "local",
-            follow_redirects=self._sdk_name == "openai",  # A redirect would carry X-Api-Key along.
-        )
+        # A redirect would carry Anthropic's X-Api-Key along.
+        http = self._sdk.DefaultAsyncHttpxClient(follow_redirects=self._sdk_name == "openai", **self._route())
         # The SDK's 5 s to connect pass too soon in a process that starts a thousand calls at once.
         options.setdefault("timeout", self._http.Timeout(600, connect=20))
         kind = self._sdk.AsyncOpenAI if self._sdk_name == "openai" else self._sdk.AsyncAnthropic
         return kind(api_key=self._key or "none", base_url=self._url, http_client=http, **options)
+
+    def _route(self) -> dict[str, Any]:
+        from urllib.request import getproxies
+
+        from handrail._models.transport import Transport
+
+        certificates = functools.partial(_certificates, *map(os.getenv, ("SSL_CERT_FILE", "SSL_CERT_DIR")))
+        if self._connector.vendor != "local" and getproxies():
+            return {"verify": certificates()}
+        return {"transport": Transport(certificates), "trust_env": False}
 
     def _headers(self) -> dict[str, Any]:
         headers: dict[str, Any] = dict.fromkeys(_TELEMETRY, self._sdk.omit)

@@ -67,7 +67,7 @@ def _limit_reached(scope: Scope) -> str | None:
 async def _boundary(scope: Scope) -> Stop | None:
     """Hold here while the run is paused, and return why it must stop, if it must."""
     control, root_id = scope.control, scope.root.state.id
-    await anyio.lowlevel.checkpoint()
+    await anyio.lowlevel.checkpoint_if_cancelled()
     wish = await control.wish(root_id)
     if wish == "pause":
         await scope.journal.write(("run_paused", {}))
