@@ -32,22 +32,23 @@ class Run:
     """Patterns under packages/."""
     tools: tuple[str, ...] = ()
     extras: bool = False
-    leaves_out: str | None = None
+    leaves_out: tuple[str, ...] = ()
 
 
+NEED_EXTRAS = ("action-kernel/tests/test_hosts_*", "action-kernel/tests/test_policy_commands.py")
 RUNS = {
     "skills": Run(("skills",), ("skills/tests",), ("skills-ref",)),
     "templates": Run(("templates",), ("templates/tests",)),
     "delegation-schema": Run(
         ("delegation-schema",), ("delegation-schema/tests",), ("hypothesis-jsonschema", "pydantic")
     ),
-    "action-kernel": Run(("action-kernel",), ("action-kernel/tests",), leaves_out="*/test_hosts_*"),
+    "action-kernel": Run(("action-kernel",), ("action-kernel/tests",), leaves_out=NEED_EXTRAS),
     "extras": Run(
         tuple(PACKAGES),
-        ("action-kernel/tests/test_hosts_*", "action-kernel/tests/test_store_*", "agent-core/tests"),
+        (*NEED_EXTRAS, "action-kernel/tests/test_store_*", "agent-core/tests"),
         ("fastapi", "mcp-server-git", "opentelemetry-sdk", "playwright"),
         extras=True,
-        leaves_out="*/test_crashes.py",  # It is slow, and meets no dependency that the others do not.
+        leaves_out=("agent-core/tests/test_crashes.py",),  # It is slow, and meets no other dependency.
     ),
 }
 
@@ -96,8 +97,9 @@ def passes(run: Run, versions: dict[str, Version], options: list[str]) -> bool:
         if not run.extras:  # The tests of an extra skip here.
             env.pop("HANDRAIL_NO_SKIPS", None)
         tests = [str(path) for pattern in run.tests for path in sorted(Path("packages").glob(pattern))]
-        if run.leaves_out:
-            tests.append(f"--ignore-glob={run.leaves_out}")
+        tests += [f"--ignore-glob=packages/{pattern}" for pattern in run.leaves_out]
+        if "action-kernel" not in run.installs:
+            tests += ["-p", "no:support.sandboxes"]  # These fixtures import the kernel.
         pytest = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, *options]
         return subprocess.run(pytest, env=env).returncode == 0
 
