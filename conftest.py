@@ -19,6 +19,7 @@ os.environ.update(
 
 # Many tests start Python processes, and each would otherwise compile all that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ.pop("UV_RUN_RECURSION_DEPTH", None)  # Printed commands are then the same however pytest began.
 
 pytest_plugins = [
     "support.postgres",

@@ -94,7 +94,14 @@ def test_a_person_at_a_terminal_is_asked(run, provider, typed, status, notes):
     done = subprocess.run([COMMAND, *run], stdin=terminal, capture_output=True, text=True)
     os.close(keyboard), os.close(terminal)
     assert "Approve?" in done.stdout
+    assert ("[ask by rule writing; answered by " in done.stdout) == bool(typed)
     assert (done.returncode, saved()) == (status, notes)
+
+
+def test_under_uv_run_the_next_commands_are_too(run, provider, monkeypatch):
+    monkeypatch.setenv("UV_RUN_RECURSION_DEPTH", "1")
+    provider.plays(NOTE)
+    assert "\n  uv run handrail continue run_" in handrail(*run, status=3)
 
 
 def test_cancel_withdraws_what_a_run_waits_for(run, provider):

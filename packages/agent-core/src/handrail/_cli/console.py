@@ -91,6 +91,8 @@ async def _show(agent: Agent, order: Order) -> RunResult:
 def _print_call(event: RunEvent) -> None:
     details = event.details
     verdict = " by rule ".join(filter(None, (details["decision"], details["rule"]))) or "not put to the gate"
+    if details["decision"] == "ask" and details["approver_id"]:
+        verdict += f"; answered by {details['approver_id']}"
     print(f"> {call_text(details['name'], details['inputs'])}  [{printable(verdict)}]")
     print(f"  {short(details['text'])}", flush=True)
 

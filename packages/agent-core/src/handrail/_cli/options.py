@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import shlex
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -58,7 +59,9 @@ def command_line(args: argparse.Namespace, *words: str) -> str:
     store = args.store
     if store and (urlsplit(store).password or "password=" in store):
         store = "STORE"
-    return shlex.join(["handrail", *words, *(["--store", store] if store else [])])
+    # Who came through `uv run` has no `handrail` on their PATH.
+    program = ["uv", "run", "handrail"] if "UV_RUN_RECURSION_DEPTH" in os.environ else ["handrail"]
+    return shlex.join([*program, *words, *(["--store", store] if store else [])])
 
 
 def print_json(value: Any) -> None:

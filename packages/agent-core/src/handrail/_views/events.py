@@ -66,6 +66,7 @@ async def shown(ledger: ActionKernel, run_id: str, event: Event) -> RunEvent:
                 "phase": action.phase if action else None,
                 "decision": decision.verdict if decision else None,
                 "rule": decision.rule if decision else None,
+                "approver_id": action.approver_id if action else None,
             }
     return RunEvent(run_id, event.seq, event.type, event.at, details)  # type: ignore[arg-type]
 
