@@ -184,7 +184,7 @@ store, server, key = sys.argv[1:]
 auth = OAuth(client_id="app", client_secret="secret-of-the-app", token_url=server + "/token",
              authorize_url=server + "/auth", redirect_uri="http://127.0.0.1/callback")
 connectors = ConnectorRegistry([Connector(name="crm", base_url=server + "/api", auth=auth)], keys=key)
-view = connectors.view(store=Store(store), user_id="ada")
+view = connectors._view(store=Store(store), user_id="ada")
 print("ready", flush=True)
 input()
 print(anyio.run(view.request, "crm", "GET", "/me").json()["who"])

@@ -46,7 +46,7 @@ def strictest(*gates: Gate) -> Gate:
 
     inline = all(map(_is_inline, gates))
     combined: Gate = at_once if inline else in_turn
-    vars(combined).update(inline=inline, _paths=[path for gate in gates for path in files_of(gate)])
+    vars(combined).update(_inline=inline, _paths=[path for gate in gates for path in files_of(gate)])
     return combined
 
 
@@ -127,7 +127,7 @@ async def notify(
 
 async def _within(timeout: float, callback: Callable[[Any], Any], value: Any) -> Any:
     deadline = time.monotonic() + timeout
-    inline = getattr(callback, "inline", False) is True
+    inline = getattr(callback, "_inline", False) is True
     answer = callback(value) if inline else invoke(callback, value)
     if hasattr(answer, "__await__"):
         with anyio.move_on_after(timeout) as scope:
@@ -141,7 +141,7 @@ async def _within(timeout: float, callback: Callable[[Any], Any], value: Any) ->
 
 def _is_inline(callback: object) -> bool:
     """Whether a callback promises not to block, and so needs no thread and no timer."""
-    return getattr(callback, "inline", False) is True and not is_async(callback)
+    return getattr(callback, "_inline", False) is True and not is_async(callback)
 
 
 def _failure(who: str, error: BaseException, action: Action) -> str:

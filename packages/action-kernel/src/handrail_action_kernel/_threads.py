@@ -70,8 +70,8 @@ def is_async(function: object) -> bool:
 
 
 async def invoke(function: Callable[[Any], Any], argument: Any) -> Any:
-    """Call a user's plain or async callback. A plain one gets a thread, unless it is marked ``inline``."""
-    if getattr(function, "inline", False) is True or is_async(function):
+    """Call a user's plain or async callback. A plain one gets a thread, unless it is marked ``_inline``."""
+    if getattr(function, "_inline", False) is True or is_async(function):
         value = function(argument)
     else:
         value = await in_thread(lambda: function(argument))

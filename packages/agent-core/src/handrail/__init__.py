@@ -4,7 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from handrail_action_kernel import ApprovalError as ApprovalError
     from handrail_action_kernel import Decision as Decision
+    from handrail_action_kernel import OutcomeUnknown as OutcomeUnknown
+    from handrail_action_kernel import PhaseError as PhaseError
     from handrail_action_kernel import Policy as Policy
     from handrail_action_kernel import Precondition as Precondition
     from handrail_action_kernel import Sandbox as Sandbox
@@ -63,6 +66,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "Agent": "._agent",
     "ApiKey": "._connectors.auth",
+    "ApprovalError": "handrail_action_kernel",
     "AuditEntry": "._views.audit",
     "BearerToken": "._connectors.auth",
     "ConfigurationError": "._errors",
@@ -81,7 +85,9 @@ _EXPORTS = {
     "Middleware": "._middleware",
     "ModelRequest": "._models.messages",
     "OAuth": "._connectors.auth",
+    "OutcomeUnknown": "handrail_action_kernel",
     "Pending": "._run.pending",
+    "PhaseError": "handrail_action_kernel",
     "Policy": "handrail_action_kernel",
     "Precondition": "handrail_action_kernel",
     "ProviderError": "._errors",

@@ -26,7 +26,7 @@ class Policy:
     Make one with ``from_file``, ``from_yaml`` or ``allow_all``. ``path`` is its file, or None.
     """
 
-    inline = True
+    _inline = True
     """Tells the kernel that a decision is quick enough to make on the event loop."""
 
     def __init__(

@@ -48,7 +48,7 @@ def _gate(policy: Gate, event: dict[str, Any], *, lazy: bool) -> Gate:
     def decide(action: Action) -> Any:
         return load()(action)
 
-    vars(decide)["inline"] = True
+    vars(decide)["_inline"] = True
     return decide if lazy else load()
 
 

@@ -130,7 +130,7 @@ class Accounts:
         return Slot(self._store, self._registry._cipher, self._user_id, connector, account_id)
 
     def _credential(self, name: str, account_id: str) -> Credential:
-        connector = self._registry.view(store=self._store, user_id=self._user_id)._connector(name)
+        connector = self._registry._view(store=self._store, user_id=self._user_id)._connector(name)
         slot = self._slot(name, account_id)
         if is_shared(connector, slot.account_id):
             raise ConfigurationError(

@@ -109,7 +109,7 @@ class ConnectorRegistry:
         """Encrypt every stored token under the first key, and return how many accounts that changed."""
         return await reseal_all(store, self._cipher())
 
-    def view(
+    def _view(
         self,
         *,
         store: Store,
@@ -126,7 +126,7 @@ class ConnectorRegistry:
         self, above: ConnectorView, identities: Sequence[Identity] | None, model_connector: str
     ) -> ConnectorView:
         """Return the view of a sub-agent with this registry: its parent's, less what it alone would miss."""
-        own = self.view(
+        own = self._view(
             store=above._store,
             user_id=above._user_id,
             identities=[identities],

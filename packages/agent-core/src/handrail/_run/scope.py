@@ -71,7 +71,7 @@ class Scope:
         self.connectors: ConnectorView = (
             registry._narrow(parent.connectors, identities, own)
             if parent
-            else registry.view(
+            else registry._view(
                 store=control.store, user_id=state.user_id, identities=[identities], model_connectors=[own]
             )
         )

@@ -8,7 +8,7 @@ RULE = "default"
 
 
 class DefaultGate:
-    inline = True
+    _inline = True
 
     def __call__(self, action: Action) -> Decision:
         tool = action.declaration
