@@ -1,12 +1,13 @@
 """Whatever goes wrong with a gate or a checker, the answer is no."""
 
+import asyncio
 import sys
 import threading
 
 import anyio
 import pytest
 
-from handrail_action_kernel import ActionKernel, Decision, DeclarationError, strictest
+from handrail_action_kernel import ActionKernel, Decision, DeclarationError, Tool, strictest
 from support.ledger import allow, ask, make_pay, types
 
 pytestmark = pytest.mark.anyio
@@ -118,3 +119,21 @@ async def test_a_failing_listener_changes_no_phase(caplog):
 def test_a_kernel_that_is_set_up_wrongly_says_how(options, named):
     with pytest.raises(DeclarationError, match=named):
         ActionKernel(**{"policy_gate": allow, **options})
+
+
+def test_a_gate_that_awaits_a_cancelled_future_denies_but_a_cancelled_caller_stops():
+    async def broken(action):
+        answer = asyncio.Future()
+        answer.cancel()
+        await answer
+
+    async def cancelled(action):
+        asyncio.current_task().cancel()
+        await asyncio.Future()
+
+    def call(gate):
+        return asyncio.run(ActionKernel(gate).call(Tool.from_function(lambda: 1), {}, proposed_by="agent"))
+
+    assert call(broken).phase == "rejected"
+    with pytest.raises(asyncio.CancelledError):
+        call(cancelled)

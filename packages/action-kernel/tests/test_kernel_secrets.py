@@ -134,3 +134,19 @@ async def test_a_secret_that_an_edit_replaces_stays_hidden(tmp_path):
         action = await kernel.call(tool, inputs, proposed_by="a", user_id="ada")
         await kernel.approve(action.id, approver_id="ops", inputs={"password": "new-hunter2"})
         assert "hunter2" not in await every_view(kernel, kernel.store.url)
+
+
+@pytest.mark.parametrize("where", ["gate", "checker", "on_pending", "preconditions"])
+async def test_a_validation_error_in_a_callback_shows_no_part_of_a_secret(caplog, where):
+    inputs = {"password": "hunter2" * 20}
+
+    def fail(_):
+        Login(tries=inputs)
+
+    tool, _ = by_type(
+        print, sandbox="read", effects=[], preconditions=fail if where == "preconditions" else ["p"]
+    )
+    gate = {"gate": fail, "on_pending": ask}.get(where, allow)
+    action = await ActionKernel(gate, fail, on_pending=fail).call(tool, inputs, proposed_by="a")
+    told = action.reason + caplog.text
+    assert "password: Field required" in told and "hunter2" not in told

@@ -160,3 +160,7 @@ def test_a_wrong_proposal_is_refused_with_the_fix(options, named):
         ActionKernel(allow).propose(
             tool=make_pay([]), inputs={"amount": 1}, **{"proposed_by": "a", **options}
         )
+
+
+def test_a_guarded_function_that_returns_an_iterator_keeps_its_items():
+    assert list(ActionKernel(allow).guard(lambda: map(str.upper, "ab"))()) == ["A", "B"]

@@ -19,7 +19,7 @@ from ._errors import DeclarationError
 from ._history import changed, then
 from ._json import dumps, parse
 from ._printable import printable
-from ._secrets import scrub
+from ._secrets import error_text, scrub
 from ._store.rows import stamp
 from ._threads import invoke, is_async
 
@@ -131,12 +131,25 @@ async def _within(timeout: float, callback: Callable[[Any], Any], value: Any) ->
     answer = callback(value) if inline else invoke(callback, value)
     if hasattr(answer, "__await__"):
         with anyio.move_on_after(timeout) as scope:
-            answer = await answer
+            try:
+                answer = await answer
+            except BaseException as error:
+                if _is_stray_cancellation(error):
+                    raise RuntimeError("something that it awaited was cancelled") from None
+                raise
         if scope.cancelled_caught:
             deadline = 0
     if time.monotonic() > deadline:
         raise TimeoutError(f"it timed out after {timeout:g} s")
     return answer
+
+
+def _is_stray_cancellation(error: BaseException) -> bool:
+    """Whether a callback raised asyncio's ``CancelledError`` although nobody cancelled its caller."""
+    import asyncio
+
+    task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
+    return task is not None and not task.cancelling()
 
 
 def _is_inline(callback: object) -> bool:
@@ -145,7 +158,7 @@ def _is_inline(callback: object) -> bool:
 
 
 def _failure(who: str, error: BaseException, action: Action) -> str:
-    return str(scrub(f"{who} failed with {type(error).__name__}: {error}", action._secrets))
+    return str(scrub(f"{who} failed with {error_text(error)}", action._secrets))
 
 
 def _part(answer: Any, name: str) -> Any:

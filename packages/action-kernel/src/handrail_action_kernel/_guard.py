@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from ._action import Action
@@ -28,6 +28,8 @@ def guarded(
         inputs.update(inputs.pop(rest, {}) if rest else {})
         action, job = await call(inputs)
         if action.observation:
+            if isinstance(job.value, Iterator):  # Recording it has used it up.
+                return iter(action.observation.payload)
             return action.observation.payload if job.value is None else job.value
         if action.phase == "failed" and job.error:
             raise job.error

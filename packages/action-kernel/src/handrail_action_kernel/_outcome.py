@@ -16,6 +16,7 @@ from ._history import then
 from ._json import MAX_DEPTH, dumps, parse, too_deep
 from ._ledger import PREFIX, Ledger, has_effects, is_safe_to_repeat
 from ._phases import MOVES
+from ._secrets import error_text
 from ._shapes import JsonShape, Mismatch, Shape
 from ._store import leases
 from ._store.database import PATIENCE, pauses
@@ -70,7 +71,7 @@ def cause_of(error: BaseException) -> BaseException:
 def failure_text(error: BaseException) -> str:
     if isinstance(error, ToolError):
         return str(error)
-    return f"{type(error).__name__}: {_message(error)}".removesuffix(": ")
+    return error_text(error)
 
 
 async def of_value(
@@ -95,7 +96,7 @@ async def of_value(
     except _Unfit as unfit:
         problem = str(unfit)
     except Exception as error:
-        problem = f"cannot be kept ({type(error).__name__}: {_message(error)})"
+        problem = f"cannot be kept ({error_text(error)})"
     else:
         return Outcome("completed", "", {"payload": payload, **data})
     return Outcome("failed", f"{action.tool} ran, but its output {problem}.", {"bad_output": True})
@@ -207,15 +208,3 @@ def _hit_a_cap(error: BaseException) -> bool:
     from ._sandbox.result import SandboxLimitError
 
     return isinstance(error, SandboxLimitError)
-
-
-def _message(error: BaseException) -> str:
-    """An error's text. Pydantic's quotes the start and end of values, where scrubbing would not know them."""
-    from pydantic_core import ValidationError
-
-    if isinstance(error, ValidationError):
-        return "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10])
-    try:
-        return str(error)
-    except Exception:
-        return ""

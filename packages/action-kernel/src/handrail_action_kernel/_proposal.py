@@ -15,7 +15,7 @@ from ._history import Entry, describe_inputs, fold, then
 from ._json import canonical, parse
 from ._printable import printable
 from ._registry import ToolRegistry, output_shape
-from ._secrets import REDACTED, hidden_texts, marks_secrets, mask, mask_all, mask_equal, scrub
+from ._secrets import REDACTED, error_text, hidden_texts, marks_secrets, mask, mask_all, mask_equal, scrub
 from ._shapes import JsonShape, Mismatch, Shape
 from ._tool import MAX_NAME, Tool
 from ._values import freeze
@@ -84,7 +84,7 @@ def check_inputs(
         if isinstance(error, Mismatch):
             cause = error.describe(lambda message: scrub(message, hidden))
         else:
-            cause = scrub(f"{type(error).__name__}: {error}".rstrip("."), hidden)
+            cause = scrub(error_text(error).rstrip("."), hidden)
         return Checked(given, shown, problem=f"The inputs do not fit {name}. {cause}.")
     final = given if text == given_text else parse(text)
     return Checked(final, show(final), None if final == given else given, parsed, text)
@@ -116,7 +116,7 @@ def propose(
     labels: Mapping[str, str] | None,
 ) -> tuple[Action, Job, str | None]:
     """A new action, its job, and the reason that it cannot run, if there is one."""
-    optional = {"key": key, "agents": list(agents), "labels": dict(labels or {})}
+    optional = {"key": key, "agents": list(agents or ()), "labels": dict(labels or {})}
     _check_texts(proposed_by, intent, user_id, key, agents, optional)
     tool = wanted if isinstance(wanted, Tool) else tools.lookup(wanted) if isinstance(wanted, str) else None
     asked = _UNSPECIFIED if contract is None else build(ActionContract, contract)
@@ -222,7 +222,7 @@ def _validate(
             made = tool.preconditions(checked.parsed if typed else json.loads(checked.text or ""))
             own = replace(own, preconditions=checked_preconditions(made or ()))
         except Exception as error:
-            cause = scrub(f"{type(error).__name__}: {error}", hidden_texts(checked.inputs, checked.shown))
+            cause = scrub(error_text(error), hidden_texts(checked.inputs, checked.shown))
             checked = checked._replace(problem=f"The preconditions of {tool.name} cannot be made. {cause}")
     return (
         checked,

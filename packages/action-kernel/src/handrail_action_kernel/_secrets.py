@@ -101,6 +101,20 @@ def scrub(value: Any, secrets: Iterable[str]) -> Any:
     return clean(value)
 
 
+def error_text(error: BaseException) -> str:
+    """An error's type and text. Pydantic's own quotes the ends of values, which ``scrub`` would not know."""
+    from pydantic_core import ValidationError
+
+    if isinstance(error, ValidationError):
+        text = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10])
+    else:
+        try:
+            text = str(error)
+        except Exception:
+            text = ""
+    return f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
 def _forms(secret: str) -> tuple[str, ...]:
     raw = secret.encode(errors="replace")
     return secret, secret.strip(), repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(raw), quote_plus(raw)
