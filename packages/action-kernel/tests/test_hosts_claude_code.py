@@ -72,6 +72,13 @@ async def test_a_locked_store_blocks_at_the_deadline(shop):
         assert_blocks(command(shop, event(shop, {"amount": 5}), "--deadline", "2"), "within 2 seconds")
 
 
+@pytest.mark.parametrize(("closing", "sent"), [("<&-", True), (">&-", True), ("2>&-", False)])
+def test_a_closed_stream_blocks(shop, closing, sent):
+    words = ["sh", "-c", f'"$@" {closing}', "sh", GATE, "hook", "--policy", shop.gate, "--store", shop.store]
+    data = json.dumps(event(shop, {"amount": 5})).encode() if sent else b""
+    assert_blocks(subprocess.run(words, input=data, capture_output=True), "")
+
+
 def test_input_that_never_ends_blocks_at_the_deadline(shop):
     words = [GATE, "hook", "--policy", shop.gate, "--deadline", "0.2"]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as hook:

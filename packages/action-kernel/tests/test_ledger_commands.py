@@ -41,6 +41,27 @@ def test_the_installed_command_approves_in_the_default_store_with_no_flag():
     assert (action.phase, action.approver_id) == ("completed", getpass.getuser())
 
 
+@pytest.mark.parametrize(
+    ("line", "status", "said"),
+    [
+        ("PYTHONIOENCODING=ascii $0 pending", 0, r"Zo\xeb"),
+        ("PYTHONIOENCODING=ascii $0 audit", 0, r"Zo\xeb"),
+        ("$0 pending >&-", 1, "Bad file descriptor"),
+        ("$0 pending --store '~no-such-user/x'", 1, "home folder"),
+        ("$0 pending --store postgresql:/ada:hunter2@host/db", 1, "is not a store"),
+        ("$0 init mcp --url 'http://[x'", 1, "--url cannot be read"),
+    ],
+)
+def test_an_odd_terminal_or_argument_gives_no_traceback(tmp_path, line, status, said):
+    kernel = ActionKernel(ask, tools=[make_pay([])], store=default_store())
+    kernel.call_sync("pay", {"amount": 900, "to": "Zoë"}, proposed_by="agent")
+    words = ["sh", "-c", line.replace("$0", '"$0"'), Path(sys.executable).with_name("handrail-gate")]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+    told = done.stdout + done.stderr
+    assert done.returncode == status and said in told
+    assert "Traceback" not in told and "hunter2" not in told
+
+
 async def test_a_person_lists_approves_edits_and_denies(kernel, capsys):
     assert "Nothing waits" in command("pending")
     actions = [await pay(kernel, 900, user_id="ada") for _ in range(4)]

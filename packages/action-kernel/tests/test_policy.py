@@ -279,3 +279,8 @@ def test_the_cel_engine_is_imported_only_for_a_condition():
         "print('cel_expr_python' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "True"]
+
+
+def test_from_yaml_tells_a_path_from_text(tmp_path):
+    with pytest.raises(PolicyError, match="use from_file"):
+        Policy.from_yaml(tmp_path / "policy.yaml")

@@ -142,3 +142,9 @@ def test_the_documented_differences_from_skills_ref_hold(tmp_path, file, source,
     folder.mkdir()
     (folder / file).write_text(source, encoding="utf-8")
     assert (not validate_skill(folder), not skills_ref.validate(folder)) == (valid, not valid)
+
+
+def test_a_command_works_with_its_output_closed(tmp_path):
+    words = ["sh", "-c", '"$0" new notes >&-', Path(sys.executable).with_name("handrail-skills")]
+    subprocess.run(words, cwd=tmp_path, check=True)
+    assert validate_skill(tmp_path / "notes") == []

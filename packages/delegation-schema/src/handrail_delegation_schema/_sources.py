@@ -28,7 +28,8 @@ def json_schema_of(source: Any) -> Any:
                 ) from error
     raise SchemaError(
         f"Cannot build a schema from {source!r:.100} (of type {type(source).__name__}). "
-        "Pass a Schema, a JSON Schema dict, a pydantic model or an object with to_json_schema()."
+        "Pass a Schema, a JSON Schema dict, a pydantic model or an object with to_json_schema(). "
+        "A function that declares properties goes in block=."
     )
 
 

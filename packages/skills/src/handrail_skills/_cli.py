@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = args.run(args)
-        sys.stdout.flush()
+        print(end="", flush=True)  # Unlike sys.stdout.flush(), it does nothing on a closed stream.
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -43,22 +44,44 @@ def run_command(argv: Sequence[str], prog: str = "handrail-gate") -> int:
         args = parser.parse_args(argv)
     except SystemExit as stop:
         return int(stop.code or 0)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(chosen.run(args))
     except KernelError as error:
-        lines = "\n".join(map(printable, str(error).split("\n")))
-        print(f"{prog}: {lines}", file=sys.stderr)
+        _report(prog, error)
         return 1
 
 
 def main() -> int:
     """The console script."""
+    _fill_closed_streams()
+    status = 0
     try:
         status = run_command(sys.argv[1:])
         sys.stdout.flush()
-    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+    except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+        # A reader that has left, such as `head`, has all that it wants.
+        if not status and not isinstance(error, BrokenPipeError):
+            _report("handrail-gate", error)
+        return status or 1  # The hook's 2 must stand.
     except KeyboardInterrupt:
         return 130
     return status
+
+
+def _fill_closed_streams() -> None:
+    """Keep other files from taking a closed stream's number. Writing a result to none stays an error."""
+    for name, mode, flags in (
+        ("stdin", "r", os.O_RDONLY),
+        ("stdout", "w", os.O_RDONLY),
+        ("stderr", "w", os.O_WRONLY),
+    ):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode, encoding="utf-8"))
+
+
+def _report(prog: str, error: Exception) -> None:
+    lines = "\n".join(map(printable, str(error).split("\n")))
+    print(f"{prog}: {lines}", file=sys.stderr)

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from .._printable import printable
@@ -106,7 +107,8 @@ def _seconds(text: str) -> float:
 
 def _explain(problem: str) -> None:
     lines = "\n".join(map(printable, problem.split("\n")))
-    os.write(2, f"handrail-gate: {lines}\n".encode(errors="replace"))
+    with suppress(OSError):  # The status must block, also when nobody can be told why.
+        os.write(2, f"handrail-gate: {lines}\n".encode(errors="replace"))
 
 
 def _give_up(problem: str) -> NoReturn:

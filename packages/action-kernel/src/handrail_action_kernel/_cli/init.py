@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     text = _draft(args, (path.relative_to(here) if path.is_relative_to(here) else path).as_posix())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8") as file:
+        with path.open("x", encoding="utf-8", errors="surrogateescape") as file:
             file.write(text)
     except OSError as error:
         raise KernelError(

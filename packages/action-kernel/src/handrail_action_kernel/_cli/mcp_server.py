@@ -39,7 +39,10 @@ def server_name(args: argparse.Namespace) -> str:
         raise KernelError("--url must start with http:// or https://.")
     if find_spec("mcp") is None:
         raise KernelError("This command needs the mcp package. Install handrail-action-kernel's `mcp` extra.")
-    label = urlsplit(args.url).hostname if args.url else os.path.basename(args.server[0])
+    try:
+        label = urlsplit(args.url).hostname if args.url else os.path.basename(args.server[0])
+    except ValueError:
+        raise KernelError("--url cannot be read. Write it as https://host/path.") from None
     # A relative argument, such as `--repository .`, names something else in each folder.
     words = [os.path.abspath(word) if os.path.exists(word) else word for word in args.server]
     return f"{label}-{hashlib.sha256(repr([args.url, *words]).encode()).hexdigest()[:12]}"

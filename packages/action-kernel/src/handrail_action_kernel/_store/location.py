@@ -28,11 +28,14 @@ def locate(url: str | os.PathLike[str] | None) -> Path | str | None:
         return f"postgresql://{rest}"
     if is_url and scheme.lower() == "sqlite" and rest.startswith("/"):
         text = rest[1:]
-    elif is_url or text.startswith("sqlite:"):
+    elif is_url or text.lower().startswith(("sqlite:", "postgres:", "postgresql:")):
         raise StoreError(
             f"This {text.partition(':')[0]!r} URL is not a store. Write sqlite:///relative/path.db, "
             "sqlite:////absolute/path.db or postgresql://user@host/database."
         )
     if not text:
         raise StoreError("The store's path is empty. Name a file, such as sqlite:///ledger.db.")
-    return Path(text).expanduser().absolute()
+    try:
+        return Path(text).expanduser().absolute()
+    except RuntimeError:
+        raise StoreError(f"The home folder in {text!r} is not known. Write the store's full path.") from None
