@@ -33,6 +33,15 @@ def test_a_handler_gets_its_argument_and_the_context(engine):
     )
 
 
+async def test_a_handler_may_leave_out_the_context_or_both_parameters(engine):
+    async def double(arg):
+        return arg * 2
+
+    engine.register("COMPANY", lambda: "Acme")
+    engine.register("DOUBLE", double, dynamic=True)
+    assert await engine.process("{{COMPANY}} {{COMPANY:x}} {{DOUBLE:a}}") == "Acme Acme aa"
+
+
 def test_a_handler_cannot_change_the_callers_context(engine):
     context = {"model": "m"}
     engine.register("CLEAR", lambda arg, context: context.clear())
@@ -182,6 +191,7 @@ def test_a_template_lists_its_commands_and_the_unknown_ones(engine):
         (lambda engine: engine.register("two words", str), "'two words' cannot name"),
         (lambda engine: engine.register("Raw", str), "'Raw' cannot name"),
         (lambda engine: engine.register("A", "text"), "not callable"),
+        (lambda engine: engine.register("A", lambda a, b, c: ""), r"needs \(a, b, c\)"),
         (lambda engine: engine.compile(b"text"), "not bytes"),
         (lambda engine: engine.process_sync("", phase="both"), "no phase 'both'"),
         (lambda engine: engine.process_sync("", "static"), "context is a dict"),

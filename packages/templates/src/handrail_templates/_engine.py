@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -23,15 +24,18 @@ class TemplateEngine:
     def __init__(self, clock: Callable[[], datetime] | None = None, rng: Random | None = None) -> None:
         self._handlers = Handlers(clock, rng)
 
-    def register(self, name: str, handler: Handler, dynamic: bool = False) -> None:
-        """Make ``{{name}}`` call ``handler(arg, context)``, in place of any earlier or built-in handler."""
+    def register(self, name: str, handler: Callable[..., object], dynamic: bool = False) -> None:
+        """Make ``{{name}}`` call ``handler(arg, context)``, in place of any earlier or built-in handler.
+
+        A handler may leave out ``context``, or both parameters.
+        """
         if not isinstance(name, str) or not re.fullmatch(NAME, name) or name.upper() == RAW:
             raise TemplateError(
                 f"{name!r} cannot name a command. Use letters, digits, '_', '.' and '-', and not 'raw'."
             )
         if not callable(handler):
             raise TemplateError(f"The handler of {name} is not callable. Pass a function of (arg, context).")
-        self._handlers.set(name.upper(), Entry(handler, bool(dynamic)))
+        self._handlers.set(name.upper(), Entry(_taking_both(name, handler), bool(dynamic)))
 
     def unregister(self, name: str) -> None:
         """Remove your handler, if there is one. A built-in command of that name comes back."""
@@ -61,6 +65,25 @@ class TemplateEngine:
         """As ``process_sync``, and async handlers are awaited."""
         plan = Plan(self._handlers, _parse(text), phase)
         return _output(plan, await plan.run(read_context(context)), phase)
+
+
+def _taking_both(name: str, handler: Callable[..., object]) -> Handler:
+    from inspect import signature
+
+    try:
+        parameters = signature(handler, follow_wrapped=False)
+    except (TypeError, ValueError):  # Some built-in functions do not say what they take.
+        return handler
+    forms: dict[int, Handler] = {
+        2: handler,
+        1: lambda arg, context: handler(arg),
+        0: lambda arg, context: handler(),
+    }
+    for count, form in forms.items():
+        with suppress(TypeError):
+            parameters.bind(*[None] * count)
+            return form
+    raise TemplateError(f"The handler of {name} needs {parameters}. Pass a function of (arg, context).")
 
 
 def _parse(text: str) -> list[Piece]:
