@@ -158,6 +158,8 @@ def test_ctrl_c_loses_nothing(run, provider):
         (["run", "notes", "hi", "--connector", "openai"], "model"),
         (["run", "nowhere", "hi"], "handrail new nowhere"),
         (["run", "notes", " "], "Give the agent some text"),
+        (["run", "notes", "caf\udce9"], "not UTF-8"),
+        (["run", "a message where the path belongs " * 9, "notes"], "a message where"),
         (["run", "notes", "hi", "--store", "mysql://x"], "sqlite:///"),
         (["continue", "run_0"], "no run 'run_0'"),
         (["audit", "run_0"], "no run 'run_0'"),
@@ -184,3 +186,45 @@ def test_a_mistake_gets_a_short_message_with_the_fix(run, monkeypatch, args, wor
 def test_a_bad_file_is_named(run, file, text, words):
     Path("notes", file).write_text(text)
     assert words in handrail(*run, status=1)
+
+
+def test_an_ascii_locale_loses_no_text(run, provider, monkeypatch):
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    provider.plays(calls("add_note", {"text": "thé"}))
+    assert 'add_note(text="th\\xe9")' in handrail("run", "notes", "Note thé", *run[3:], status=3)
+    assert provider.last["messages"][-1]["content"] == "Note thé"
+    assert "th\\xe9" in handrail("pending")
+
+
+def test_prose_keeps_its_spaces_and_joiners(run, provider):
+    provider.plays(says("10\u202fkm\xa0! 👩\u200d💻\r\nBye\u202e"))
+    assert handrail(*run).startswith("10\u202fkm\xa0! 👩\u200d💻\nBye\\u202e\n")
+
+
+@pytest.mark.parametrize("closed", ["<&-", ">&-"])
+def test_a_closed_stream_stops_no_run(run, provider, closed):
+    provider.plays(NOTE)
+    done = subprocess.run(["sh", "-c", f'"$@" {closed}', "sh", COMMAND, *run], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (3, "")
+
+
+def test_what_a_tool_prints_stays_out_of_the_json(run, provider):
+    Path("notes/tools.py").write_text(
+        "from handrail import tool\nprint('loading')\n"
+        "@tool(sandbox='read', effects=[])\ndef read_notes() -> None:\n    print('reading')\n"
+    )
+    Path("notes/policy.yaml").unlink()
+    provider.plays(calls("read_notes", {}), says("None."))
+    assert json.loads(handrail(*run, "--json"))["actions"][0]["phase"] == "completed"
+
+
+def test_a_tool_that_exits_ends_the_command_and_hangs_nothing(run, provider):
+    Path("notes/tools.py").write_text(
+        "import sys\nfrom handrail import tool\n"
+        "@tool(sandbox='read', effects=[])\ndef read_notes() -> None:\n    sys.exit(9)\n"
+    )
+    Path("notes/policy.yaml").unlink()
+    provider.plays(calls("read_notes", {}))
+    assert subprocess.run([COMMAND, *run], capture_output=True, timeout=20).returncode == 9
+    assert "interrupted" in handrail("runs")

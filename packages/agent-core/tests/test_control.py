@@ -160,3 +160,62 @@ async def test_a_run_that_a_shutdown_interrupts_is_continued_by_the_next_agent(d
         run_id = await agent.start("Go")
         await until(lambda: model.requests)
     assert (await desk.agent(["Done."], store=tmp_path / "s.db").continue_run(run_id)).text == "Done."
+
+
+async def test_a_pause_does_not_count_against_the_time_limit(desk):
+    agent = desk.agent(["Done."], limits=Limits(time=2, hold=2.2))
+    agent.pause()
+    assert (await agent.run("Go")).status == "paused"
+
+
+async def test_the_time_limit_holds_again_after_a_pause(desk):
+    agent = desk.agent(ScriptedModel(lambda _: anyio.sleep_forever()), limits=Limits(time=0.3, hold=60))
+    agent.pause()
+    task = asyncio.create_task(agent.run("Go"))
+    await until(lambda: task.done() or held(agent))
+    agent.resume()
+    assert (await asyncio.wait_for(task, 30)).status == "limit_reached"
+
+
+async def test_a_refused_message_does_not_become_the_last_run(desk):
+    agent = desk.agent([call("refund", amount=500)])
+    waiting = await agent.run("Go", session_id="s")
+    with pytest.raises(RunError, match="waits"):
+        await agent.run("Well?", session_id="s")
+    assert agent.get_metrics().iteration_count == 1
+    agent.cancel()
+    assert (await agent.continue_run(waiting.run_id)).status == "cancelled"
+
+
+@pytest.mark.parametrize("method", ["cancel", "pause", "resume", "get_metrics", "get_audit_trail"])
+async def test_an_empty_or_mistaken_run_id_means_no_other_run(desk, method):
+    agent = desk.agent([call("refund", amount=500)])
+    waiting = await agent.run("Go")
+    for wrong in ("", waiting):
+        with pytest.raises(RunError, match=r"result\.run_id"):
+            getattr(agent, method)(wrong)
+        with pytest.raises(RunError, match=r"result\.run_id"):
+            await agent.continue_run(wrong)
+    assert (await agent.continue_run(waiting.run_id)).status == "waiting"
+
+
+async def test_a_destroyed_agent_takes_over_no_run_that_it_waited_for(desk, tmp_path):
+    first = desk.agent(ScriptedModel(lambda _: anyio.sleep_forever()), store=tmp_path / "s.db")
+    second = desk.agent([call("refund", amount=1), "Done."], store=tmp_path / "s.db")
+    async with first:
+        task = asyncio.create_task(second.continue_run(await first.start("Go")))
+        await until(second.is_running)
+        second.destroy()
+    with pytest.raises(RunError, match="destroyed"):
+        await task
+    assert desk.done == []
+
+
+async def test_a_stream_that_is_left_as_it_begins_leaves_no_run_going(desk):
+    agent = desk.agent(ScriptedModel(lambda _: anyio.sleep_forever()))
+    task = asyncio.ensure_future(anext(agent.stream("Go")))
+    await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task])
+    await until(lambda: not agent.is_running())
+    assert task.cancelled()

@@ -155,3 +155,34 @@ async def test_a_secret_input_to_a_sub_agent_is_in_no_view(desk):
     boss = desk.agent(steps(call("clerk", pin="pin-90210"), "Paid."), tools=[clerk])
     assert (await boss.run("Pay")).text == "Paid."
     assert "pin-90210" not in str(boss.get_audit_trail())
+
+
+async def test_a_sub_agent_ends_with_its_call_and_the_model_hears_that_it_had_begun(desk, tmp_path):
+    def boss(description):
+        clerk = desk.agent(steps(call("refund", amount=5), call("refund", amount=500)), name="clerk")
+        return desk.agent(model, tools=[clerk.as_tool(description=description)], store=tmp_path / "s.db")
+
+    model = steps(call("clerk", task="Do it"), "Stopped.")
+    waiting = await boss("Does refunds.").run("Go")
+    changed = boss("Pays people back.")
+    assert (await changed.continue_run(waiting.run_id)).text == "Stopped."
+    assert await ActionKernel(None, store=changed.store).pending() == []
+    assert "what it did stands" in results(model)[0].text
+    assert desk.done == ["refund 5"]
+
+
+async def test_a_cancelled_sub_agent_is_not_told_to_the_model_as_refused(desk):
+    clerk = desk.agent(steps(call("refund", amount=5), call("refund", amount=500)), name="clerk")
+    model = steps(call("clerk", task="Do it"), "Hello.")
+    boss = desk.agent(model, tools=[clerk.as_tool(description="Does refunds.", returns=str)])
+    boss.cancel((await boss.run("Go", session_id="s")).run_id)
+    await boss.run("Hello?", session_id="s")
+    assert results(model)[0].text.startswith("Cut off")
+
+
+async def test_a_childs_own_limits_lift_none_of_its_parents(desk):
+    model = ScriptedModel(lambda _: call("refund", amount=5000))
+    clerk = desk.agent(model, name="clerk", limits=Limits(steps=20, refusals=10))
+    tools = [clerk.as_tool(description="Does refunds.")]
+    await desk.agent(steps(call("clerk", task="Go"), "No."), tools=tools, limits=Limits(refusals=2)).run("Go")
+    assert len(model.requests) == 2

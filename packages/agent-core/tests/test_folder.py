@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from handrail import Agent, ConfigurationError
+from handrail import Agent, ConfigurationError, Connector
 from handrail.testing import ScriptedModel, call
 from handrail_action_kernel import PolicyError
 from support.desk import results
@@ -101,6 +101,16 @@ async def test_the_frontmatter_chooses_the_endpoint(folder, provider, monkeypatc
     await Agent.load(folder({"AGENT.md": f"---\n{front}\n---\n"})).run("Hi")
     assert (provider.last["model"], provider.last["temperature"]) == ("4.10", 0)
     assert provider.sent[0].headers["authorization"] == "Bearer key-of-the-desk"
+
+
+async def test_a_connector_given_in_code_serves_the_folders_model(folder, provider):
+    path = folder({"AGENT.md": "---\nconnector: openai\nmodel: gpt-4.1\n---\n"})
+    await Agent.load(path, connector=Connector(vendor="openai-compatible", base_url=provider.url)).run("Hi")
+    assert provider.last["model"] == "gpt-4.1"
+    with pytest.raises(ConfigurationError, match="Name one with model="):
+        Agent.load(path, connector="anthropic")
+    path = folder({"AGENT.md": "---\nmodel: claude\n---\n"})
+    assert Agent.load(path, connector="anthropic").context.model == "claude"
 
 
 async def test_an_mcp_server_in_the_frontmatter_is_gated(folder, tmp_path, monkeypatch):

@@ -412,6 +412,10 @@ async def test_many_runs_at_once_share_nothing():
         ({"model": ScriptedModel([]), "tools": [42]}, "42 cannot be called"),
         ({"model": ScriptedModel([]), "tools": [Desk().refund, Desk().refund]}, "Two tools"),
         ({"model": ScriptedModel([]), "middleware": [print]}, "no middleware"),
+        ({"model": ScriptedModel([]), "tools": Desk().refund}, "tools must be a list"),
+        ({"model": ScriptedModel([]), "instructions": ["Be kind."]}, "instructions must be text"),
+        ({"model": ScriptedModel([]), "sandbox": "read"}, "sandbox must be a Sandbox"),
+        ({"model": ScriptedModel([]), "limits": {"steps": 1}}, "limits must be a Limits"),
         ({"model": ScriptedModel([]), "user_id": 7}, "user_id must be text"),
         ({"model": ScriptedModel([]), "examples": [[{"user": "Hi"}]]}, "end with an assistant"),
     ],
@@ -434,3 +438,25 @@ async def test_an_idempotent_tool_that_times_out_is_tried_once_for_each_continue
     run_id = (await agent.run("Go")).run_id
     assert [item.kind for item in (await agent.continue_run(run_id)).pending] == ["unknown"]
     assert ((await agent.continue_run(run_id)).text, len(tries)) == ("Done.", 3)
+
+
+@pytest.mark.parametrize("options", [{"images": ["a.png"]}, {"images": Image("a.png")}, {"context": "ada"}])
+async def test_a_wrong_option_of_a_run_names_its_cause(desk, options):
+    with pytest.raises(ConfigurationError, match=f"{next(iter(options))} must be"):
+        await desk.agent([]).run("Go", **options)
+
+
+async def test_a_limit_may_be_written_as_a_float(desk):
+    model = steps(call("lookup", order="x" * 200), "Done.")
+    await desk.agent(model, limits=Limits(result_chars=1e2)).run("Go")
+    assert "left out" in results(model)[0].text
+
+
+async def test_a_tool_that_cancels_itself_beside_another_is_not_tried_for_ever(desk):
+    @tool(sandbox="read", effects=[])
+    async def fetch() -> str:
+        raise asyncio.CancelledError
+
+    agent = desk.agent([[call("lookup", order="1"), call("fetch")]], tools=[desk.lookup, fetch])
+    with pytest.raises(RunError, match="fetch"), anyio.fail_after(10):
+        await agent.run("Go")

@@ -6,9 +6,10 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pydantic import SecretStr
 
-from handrail import Agent
-from handrail.testing import call
+from handrail import Agent, tool
+from handrail.testing import ScriptedModel, call
 from support.desk import Desk, steps
 
 
@@ -55,6 +56,22 @@ def test_content_is_recorded_when_switched_on(spans, monkeypatch):
     text = str([dict(span.attributes) for span in spans()])
     assert "private-7" in text
     assert "Private answer." in text
+
+
+def test_a_secret_input_is_in_no_span_of_a_sub_agent_or_a_compacted_history(spans, monkeypatch):
+    @tool(sandbox="read", effects=[])
+    def log_in(pin: SecretStr) -> str:
+        return "x" * 5000
+
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
+    inputs = {"type": "object", "properties": {"pin": {"type": "string", "writeOnly": True}}}
+    clerk = Agent.create(model=steps("Paid."), name="clerk").as_tool(description="Pays.", inputs=inputs)
+    script = [call("clerk", pin="pin-90210"), call("log_in", pin="pin-31337"), "Done."]
+    model = ScriptedModel(script, context_window=1000)
+    Agent.create(model=model, tools=[clerk, log_in]).run_sync("Pay")
+    assert "pin-31337" in model.requests[-1].messages[0].text
+    text = str([dict(span.attributes) for span in spans()])
+    assert ("Paid." in text, "pin-90210" in text, "pin-31337" in text) == (True, False, False)
 
 
 def test_with_no_sdk_nothing_is_imported():

@@ -10,10 +10,10 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypedDict, Unpack
 
 from handrail import _background
-from handrail._assembly import Options, Skills, StrPath, assemble, check_id, check_identities, check_names
+from handrail._assembly import Options, Skills, StrPath, assemble, check_id, check_identities, check_options
 from handrail._connectors.connector import Connector
 from handrail._connectors.registry import Identity
-from handrail._controls import Controls
+from handrail._controls import Controls, check_run_id
 from handrail._delegation import delegation_tool
 from handrail._errors import ConfigurationError, RunError
 from handrail._models.messages import Image, UserMessage
@@ -60,7 +60,7 @@ class Agent(Controls):
     model: ClassVar[Any] = None
 
     def __init__(self, **options: Unpack[Options]) -> None:
-        check_names(options, Options.__annotations__, "The option")
+        check_options(options, Options.__annotations__)
         self._options = options = {"connector": self.connector, "model": self.model, **options}
         blueprint = assemble(
             options, self.instructions(), self.tools(), self.middleware(), self._own_skills()
@@ -171,7 +171,9 @@ class Agent(Controls):
 
     async def events(self, run_id: str, *, after: int = 0) -> AsyncIterator[RunEvent]:
         """Yield a run's events after a sequence number, from any process, until it ends or waits."""
-        with self._control.listening(run_id) as listener:
+        if not isinstance(after, int):
+            raise ConfigurationError(f"after is the seq of the last event seen, or 0, not {after!r:.60}.")
+        with self._control.listening(check_run_id(run_id)) as listener:
             async for event in follow(self._control, run_id, listener, after):
                 yield event
 
@@ -203,7 +205,11 @@ class Agent(Controls):
                 recorded.set_result(None)
 
         task = _background.spawn(self._drive(dataclasses.replace(order, streamed=True, on_recorded=note)))
-        await asyncio.wait([task, recorded], return_when=asyncio.FIRST_COMPLETED)
+        try:
+            await asyncio.wait([task, recorded], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            task.cancel()  # Nobody has the run's id yet, so nobody could follow or stop it.
+            raise
         if not recorded.done():
             task.result()
         return task
@@ -213,13 +219,15 @@ class Agent(Controls):
             return await drive(self._blueprint, self._control, order)
 
     def _continuation(self, run_id: str, *, user_id: str | None = None, **more: Any) -> Order:
-        if root_of(run_id) != run_id:
+        if root_of(check_run_id(run_id)) != run_id:
             raise RunError(f"{run_id} is a sub-agent's run. Continue its root, {root_of(run_id)}.")
-        return Order(run_id=run_id, user_id=user_id or self.user_id, **more)
+        return Order(run_id=run_id, user_id=check_id("user_id", user_id) or self.user_id, **more)
 
     def _order(self, message: str, options: RunOptions) -> Order:
-        check_names(options, RunOptions.__annotations__, "The option")
+        check_options(options, RunOptions.__annotations__)
         images = tuple(options.get("images") or ())
+        if not all(isinstance(each, Image) for each in images):
+            raise ConfigurationError("images must be a list such as [Image(url), Image.from_file(path)].")
         if not isinstance(message, str) or not (message.strip() or images):
             raise ConfigurationError(f"The message is {message!r:.60}. Give the agent some text to answer.")
         if len(message) > MAX_MESSAGE_CHARS:

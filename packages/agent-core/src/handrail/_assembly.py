@@ -61,6 +61,31 @@ class Options(TypedDict, total=False):
     store: str | os.PathLike[str] | Store | None
 
 
+_KINDS: dict[str, tuple[Any, str]] = {
+    "connector": (str | Connector, "a connector's name or a Connector"),
+    "settings": (Mapping, "a dict"),
+    "description": (str, "text"),
+    "instructions": (str, "text"),
+    "templates": (TemplateEngine, "a TemplateEngine"),
+    "context": (Mapping, "a dict"),
+    "tools": (Iterable, "a list"),
+    "skills": (Iterable | SkillRegistry | LoadedSkill | os.PathLike, "a list or a SkillRegistry"),
+    "middleware": (Iterable, "a list"),
+    "limits": (Limits, "a Limits, such as Limits(steps=50)"),
+    "sandbox": (Sandbox, "a Sandbox"),
+    "store": (str | os.PathLike | Store, "a URL, such as sqlite:///agent.db"),
+    "images": (Iterable, "a list"),
+}
+
+
+def check_options(options: Mapping[str, Any], known: Iterable[str]) -> None:
+    """Refuse an option of an agent or a run whose name is unknown, or whose value is of the wrong kind."""
+    check_names(options, known, "The option")
+    for name, value in options.items():
+        if value is not None and name in _KINDS and not isinstance(value, _KINDS[name][0]):
+            raise ConfigurationError(f"{name} must be {_KINDS[name][1]}, not {type(value).__name__}.")
+
+
 def check_names(given: Iterable[Any], known: Iterable[str], what: str) -> None:
     known = list(known)
     for name in given:
@@ -100,8 +125,6 @@ def assemble(
 ) -> Blueprint:
     """``own_skills`` are those that the three parts already include."""
     check_names([options.get("template_updates") or "rewrite"], ("rewrite", "append"), "template_updates")
-    if not isinstance(options.get("limits"), Limits | None):
-        raise ConfigurationError("limits must be a Limits, such as Limits(steps=50).")
     connectors = options.get("connectors")
     connectors = default_registry if connectors is None else connectors
     if not isinstance(connectors, ConnectorRegistry):

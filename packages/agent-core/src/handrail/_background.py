@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import contextlib
 import functools
 import os
 import threading
@@ -29,7 +30,14 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
 def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
     # By process id, because a forked child inherits the loop but not the thread that runs it.
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=_THREAD_NAME, daemon=True).start()
+
+    def serve() -> None:
+        while True:
+            # asyncio lets these two end the loop, as a tool's sys.exit() would. Their task still has them.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+
+    threading.Thread(target=serve, name=_THREAD_NAME, daemon=True).start()
     return loop
 
 

@@ -8,7 +8,7 @@ import inspect
 import logging
 import threading
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 import anyio
@@ -26,9 +26,17 @@ from handrail._views.metrics import Metrics, metrics_of
 from handrail_action_kernel import Action, ActionKernel, Store
 
 Callback = TypeVar("Callback", bound=Callable[[], Any])
+T = TypeVar("T")
 _WIND_DOWN_SECONDS = 10
 
 log = logging.getLogger("handrail")
+
+
+def check_run_id(run_id: object) -> str:
+    # An empty id, as from a form, must not come to mean every run.
+    if not (isinstance(run_id, str) and run_id):
+        raise RunError(f"A run's id is text, such as result.run_id, not {run_id!r:.40}.")
+    return run_id
 
 
 class Controls:
@@ -54,17 +62,24 @@ class Controls:
             raise RunError("This agent has been destroyed. Make a new one.")
         with self._lock:
             self._serves[run_id] += 1
-            self._last_run_id = run_id
+            before, self._last_run_id = self._last_run_id, run_id
         try:
             yield
+        except RunError as error:
+            with self._lock:
+                if error.run_id is None and self._last_run_id == run_id:  # It was refused, so it never began.
+                    self._last_run_id = before
+            raise
         finally:
             with self._lock:
                 self._serves[run_id] -= 1
                 if not self._serves[run_id]:
                     del self._serves[run_id]
 
-    def _current(self) -> list[str]:
-        """The runs that a call with no ``run_id`` means: those under way, or else the last one."""
+    def _meant(self, run_id: str | None) -> list[str]:
+        """The runs that a call means. With no ``run_id``: those under way, or else the last one."""
+        if run_id is not None:
+            return [check_run_id(run_id)]
         with self._lock:
             return list(self._serves) or ([self._last_run_id] if self._last_run_id else [])
 
@@ -107,16 +122,16 @@ class Controls:
         if run_id is None:
             self._control.paused = True
         else:
-            _background.block_on(ask(run_id))
+            _background.block_on(ask(check_run_id(run_id)))
 
     def resume(self, run_id: str | None = None) -> None:
         """Lift a pause. A run that has already returned as ``"paused"`` needs ``continue_run`` as well."""
 
         async def lift() -> None:
-            for each in [(await self._root_state(run_id)).id] if run_id else self._current():
-                await self._control.lift_pause(each)
+            for each in self._meant(run_id):
+                await self._control.lift_pause((await self._root_state(each)).id if run_id else each)
 
-        if run_id is None or self._current() == [run_id]:
+        if run_id is None or self._meant(None) == [run_id]:
             self._control.paused = False
         _background.block_on(lift())
 
@@ -127,7 +142,7 @@ class Controls:
         """
 
         async def end() -> None:
-            for each in [run_id] if run_id else self._current():
+            for each in self._meant(run_id):
                 state = await self._root_state(each, missing_ok=not run_id)
                 if state.seq or each in self._serves:
                     await closing.cancel(self._control, state)
@@ -138,11 +153,11 @@ class Controls:
         """Say whether any process is driving this run, or whether this agent is driving any."""
         if run_id is None:
             return bool(self._serves)
-        return _background.block_on(self.store.is_leased(stream_of(run_id)))
+        return _background.block_on(self.store.is_leased(stream_of(check_run_id(run_id))))
 
     def is_paused(self, run_id: str | None = None) -> bool:
         async def paused() -> bool:
-            for each in [run_id] if run_id else self._current():
+            for each in self._meant(run_id):
                 state = await self._root_state(each, missing_ok=not run_id)
                 if not state.finished and await self._control.wish(state.id) == "pause":
                     return True
@@ -152,13 +167,19 @@ class Controls:
 
     def get_metrics(self, run_id: str | None = None) -> Metrics:
         """Return the totals of a run, by default the one begun last, with its sub-agents."""
-        run_id = run_id or self._last_run_id
-        return _background.block_on(metrics_of(self.store, run_id)) if run_id else Metrics()
+        return self._view(metrics_of, run_id) or Metrics()
 
     def get_audit_trail(self, run_id: str | None = None) -> list[AuditEntry]:
         """Return all that happened in a run, by default the one begun last, and in its sub-agents."""
-        run_id = run_id or self._last_run_id
-        return _background.block_on(audit_of(self.store, run_id)) if run_id else []
+        return self._view(audit_of, run_id) or []
+
+    def _view(self, read: Callable[[Store, str], Coroutine[Any, Any, T]], run_id: str | None) -> T | None:
+        if run_id is not None:
+            return _background.block_on(read(self.store, check_run_id(run_id)))
+        with contextlib.suppress(RunError):  # The last run is not recorded yet, or its user was deleted.
+            if last := self._last_run_id:
+                return _background.block_on(read(self.store, last))
+        return None
 
     def on_cleanup(self, callback: Callback) -> Callback:
         """Have a plain or async function called once when the agent is destroyed. A failure is logged."""

@@ -25,7 +25,9 @@ def delegation_tool(
         raise ConfigurationError(
             f"The sub-agent {blueprint.name!r} has no description. Say in one line when to hand work to it."
         )
-    answer_type = blueprint.answer_type if returns is None else AnswerType(returns)
+    answer_type = blueprint.answer_type
+    if returns is not None:
+        answer_type = None if returns is str else AnswerType(returns)
     plain = inputs is None
     if plain:
         inputs = Schema().string("task", required=True, description="What to do, with all that it takes.")

@@ -11,11 +11,12 @@ from typing import Any, NoReturn
 
 from handrail._agent import Agent
 from handrail._agent_file import Frontmatter, ServerEntry, parse_yaml, read_agent_file, read_text
-from handrail._assembly import Options, StrPath, check_names, find_connector, protecting
+from handrail._assembly import Options, StrPath, check_names, check_options, find_connector, protecting
 from handrail._connectors.connector import Connector
 from handrail._errors import ConfigurationError
 from handrail._examples import parse_examples
 from handrail._mcp import MCPServer
+from handrail._models.open import PRESET_NAMES
 from handrail._run.limits import Limits
 from handrail_action_kernel import Sandbox
 from handrail_delegation_schema import SchemaError
@@ -39,7 +40,8 @@ _MODEL_KEYS = ("connector", "model", "base_url", "api_key_env", "tool_calling")
 
 def load_folder(path: StrPath, options: Options, flags: dict[str, str] | None = None) -> Agent:
     """``flags`` are the command line's choice of model, which replaces the frontmatter's."""
-    folder = Path(path).expanduser()
+    check_options(options, Options.__annotations__)
+    folder = Path(os.path.expanduser(path))
     folder = folder.parent if folder.name == AGENT_FILE else folder
     agent, _ = _load(folder, options, flags or {}, {}, 0)
     # Options in code, such as a policy, cannot be given again from the store.
@@ -109,7 +111,8 @@ def _load(
 def _with_flags(front: Frontmatter, flags: dict[str, str]) -> Frontmatter:
     # What the folder says of one provider means nothing to another.
     if flags.get("connector", front.connector) != front.connector:
-        front = front.model_copy(update=dict.fromkeys(_MODEL_KEYS))
+        model = None if front.connector or front.base_url else front.model
+        front = front.model_copy(update=dict.fromkeys(_MODEL_KEYS) | {"model": model})
     elif "base_url" in flags and "connector" not in flags:
         front = front.model_copy(update={"connector": None, "api_key_env": None})
     return front.model_copy(update=flags)
@@ -117,7 +120,10 @@ def _with_flags(front: Frontmatter, flags: dict[str, str]) -> Frontmatter:
 
 def _model(front: Frontmatter, given: Options, inherited: Options, file: Path) -> Options:
     if "connector" in given or not isinstance(given.get("model", ""), str):
-        return {"settings": front.settings}
+        # The folder's model holds for a Connector, such as a proxy, but not for another provider by name.
+        named = given.get("connector")
+        model = _with_flags(front, {"connector": named}).model if named in PRESET_NAMES else front.model
+        return {"model": model, "settings": front.settings}
     if not (front.connector or front.base_url):
         return {
             "connector": inherited.get("connector"),

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import io
 import logging
 import os
+import re
 import sys
 from importlib import import_module
 
@@ -29,11 +31,13 @@ _KERNEL_COMMANDS = {
     "deny": "Deny a pending action.",
     "settle": "Say whether an action with an unknown outcome happened.",
 }
+# All but line breaks, tabs, typographic spaces, and the joiners that emoji and Persian are written with.
+_NOT_LAYOUT = re.compile(r"[^\n\t\xa0\u2000-\u200a\u200c\u200d\u202f\u205f\u3000]+")
 
 
 def lines(text: str) -> str:
-    """Return text that is safe for a terminal, with its line breaks and tabs kept."""
-    return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
+    """Return prose that is safe for a terminal, with its layout kept."""
+    return _NOT_LAYOUT.sub(lambda found: printable(found[0]), text.replace("\r\n", "\n"))
 
 
 class _Warnings(logging.Formatter):
@@ -56,7 +60,17 @@ def _run(argv: list[str]) -> int:
     return int(chosen.run(args))
 
 
+def _prepare_streams() -> None:
+    """Neither a closed stream nor text that the locale lacks may stop a run halfway."""
+    for name, errors in (("stdin", "surrogateescape"), ("stdout", "backslashreplace")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors=errors)
+
+
 def main(argv: list[str] | None = None) -> int:
+    _prepare_streams()
     handler = logging.StreamHandler()
     handler.setFormatter(_Warnings())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
@@ -72,7 +86,7 @@ def main(argv: list[str] | None = None) -> int:
     except Exception as error:
         from handrail_templates import TemplateError
 
-        if not isinstance(error, HandrailError | KernelError | TemplateError):
+        if not isinstance(error, HandrailError | KernelError | TemplateError | OSError):
             raise
         _report(str(error), error)
         return 1

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         while True:
             try:
-                message = input("you: " if sys.stdin.isatty() else "")
+                message = options.typed(input("you: " if sys.stdin.isatty() else ""))
             except EOFError:
                 return status
             if not message.strip():

@@ -11,7 +11,7 @@ from typing import Any
 from handrail._agent import Agent
 from handrail._background import block_on
 from handrail._cli import lines
-from handrail._cli.options import command_line, print_json
+from handrail._cli.options import command_line, print_json, prints_aside
 from handrail._run.journal import read_state
 from handrail._run.outcomes import REFUSED, as_text
 from handrail._run.pending import Pending
@@ -48,7 +48,8 @@ def carry_out(agent: Agent, order: Order, args: argparse.Namespace) -> int:
     """Drive a run as far as it goes, report it, and return the exit status."""
     try:
         if args.json:
-            result = block_on(agent._drive(order))
+            with prints_aside():
+                result = block_on(agent._drive(order))
         else:
             result = block_on(_show(agent, order))
             while sys.stdin.isatty() and any([_ask(agent, item) for item in result.pending]):  # noqa: C419
@@ -119,7 +120,12 @@ def _ask(agent: Agent, item: Pending) -> bool:
             answer = ""
     if not answer:
         return False
-    yes, person = answer.startswith("y"), getpass.getuser()
+    yes = answer.startswith("y")
+    try:
+        person = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        print("  This account has no login name. Decide with the command below, and add --by NAME.")
+        return False
     try:
         if item.kind == "unknown":
             block_on(agent.settle(item.id, happened=yes, by=person))

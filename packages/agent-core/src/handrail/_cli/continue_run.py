@@ -32,7 +32,8 @@ def run(args: argparse.Namespace) -> int:
     if source and os.path.isdir(source["cwd"]):
         os.chdir(source["cwd"])
     given, earlier = options.model_flags(args), source.get("flags", {})
-    agent = load_folder(path, {"store": store}, given if "connector" in given else {**earlier, **given})
+    with options.prints_aside():
+        agent = load_folder(path, {"store": store}, given if "connector" in given else {**earlier, **given})
     try:
         return console.carry_out(agent, agent._continuation(run_id, lift_pause=True), args)
     finally:

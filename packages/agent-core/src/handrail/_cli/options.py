@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
 import shlex
+import sys
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from handrail._errors import ConfigurationError
 from handrail_action_kernel import Store, default_store
 
 if TYPE_CHECKING:
@@ -51,7 +54,21 @@ def model_flags(args: argparse.Namespace) -> dict[str, str]:
 def load_agent(args: argparse.Namespace) -> Agent:
     from handrail._folder import load_folder
 
-    return load_folder(args.path, {"store": open_store(args)}, model_flags(args))
+    with prints_aside():
+        return load_folder(args.path, {"store": open_store(args)}, model_flags(args))
+
+
+def prints_aside() -> contextlib.AbstractContextManager[Any]:
+    """Keep what the agent's own code prints out of the output that a script reads."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
+def typed(message: str) -> str:
+    """Return a message with the bytes that the locale could not decode read as UTF-8."""
+    try:
+        return message.encode(errors="surrogateescape").decode("utf-8-sig")
+    except UnicodeError:
+        raise ConfigurationError("The message is not UTF-8 text. Send it as UTF-8.") from None
 
 
 def command_line(args: argparse.Namespace, *words: str) -> str:

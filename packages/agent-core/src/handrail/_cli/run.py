@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    message = sys.stdin.read() if args.message == "-" else args.message
+    message = options.typed(sys.stdin.read() if args.message == "-" else args.message)
     agent = options.load_agent(args)
     try:
         order = agent._order(message, {"session_id": args.session, "user_id": args.user, "key": args.key})

@@ -96,7 +96,8 @@ async def _complete(scope: Scope) -> Reply:
         scope.control.notify(state.id, (state.seq, piece))
 
     async def complete(request: ModelRequest) -> Reply:
-        with traces.model_span(blueprint.model, request) as span:
+        inputs = scope.order.message if scope.parent else None
+        with traces.model_span(blueprint.model, request, inputs) as span:
             reply = await blueprint.model.complete(request, on_text if scope.order.streamed else None)
             traces.note_reply(span, reply)
         return reply

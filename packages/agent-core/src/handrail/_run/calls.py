@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 
 import anyio
+import anyio.lowlevel
 
+from handrail._errors import RunError
 from handrail._middleware import through
 from handrail._models.messages import ToolCall, ToolResult
-from handrail._run import outcomes
+from handrail._run import closing, outcomes
 from handrail._run.events import NewEvent
 from handrail._run.scope import Scope
 from handrail._run.state import OpenCall
@@ -52,6 +54,11 @@ async def run_batch(scope: Scope, batch: list[OpenCall], *, execute: bool) -> No
     async with anyio.create_task_group() as group:
         for call in batch:
             group.start_soon(run, call)
+    if group.cancel_scope.cancel_called:
+        # The group swallows a CancelledError that a call raised by itself, and the loop would try for ever.
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        names = ", ".join(dict.fromkeys(call.call.name for call in batch))
+        raise RunError(f"A tool ({names}) raised CancelledError by itself. Have it raise ToolError.")
 
 
 async def _run(scope: Scope, opened: OpenCall, execute: bool) -> None:
@@ -67,6 +74,8 @@ async def _run(scope: Scope, opened: OpenCall, execute: bool) -> None:
             traces.note_action(span, action)
         if action.phase not in _DONE:
             raise _Waits
+        if action.phase in outcomes.REFUSED:
+            return await closing.end_call(scope.control, scope.state.id, call, action)
         return outcomes.result_of(call, action)
 
     try:

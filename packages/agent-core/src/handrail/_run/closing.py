@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import anyio
 
+from handrail._models.messages import ToolCall, ToolResult
 from handrail._run import outcomes
 from handrail._run.answers import finished
 from handrail._run.control import WISHES, Control
-from handrail._run.events import root_of, stream_of
+from handrail._run.events import child_run_id, root_of, stream_of
 from handrail._run.journal import INDEX, Journal, descendants, read_state
 from handrail._run.limits import Limits
 from handrail._run.pending import current_action
@@ -30,9 +31,19 @@ async def close(control: Control, journal: Journal, status: str, reason: str) ->
     results = []
     for call in state.open_calls.values():
         action = await _withdraw(ledger, call.action_id, reason)
-        result = outcomes.clipped(outcomes.result_of(call.call, action), Limits().result_chars)
-        results.append(outcomes.returned(call, result, action))
+        result = await end_call(control, state.id, call.call, action)
+        results.append(outcomes.returned(call, outcomes.clipped(result, Limits().result_chars), action))
     await journal.write(*results, finished(status, reason))
+
+
+async def end_call(control: Control, run_id: str, call: ToolCall, action: Action | None) -> ToolResult:
+    """Return the result of a call that will go no further. A sub-agent that it began ends with it."""
+    if action and action.phase in outcomes.REFUSED:
+        child_id = child_run_id(run_id, action.id)
+        if await control.store.get(INDEX, child_id):
+            await close_if_idle(control, child_id, "cancelled", f"Its call was refused. {action.reason}")
+            return outcomes.half_done(call, action)
+    return outcomes.result_of(call, action)
 
 
 async def _withdraw(ledger: ActionKernel, action_id: str, reason: str) -> Action | None:

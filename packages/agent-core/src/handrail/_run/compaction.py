@@ -17,7 +17,7 @@ from handrail._run.state import CHARS_PER_TOKEN, RunState, size_of
 FULL = 0.8
 """The share of the window at which a history is compacted."""
 
-_HEADING = "[A shortened record of the conversation so far]"
+HEADING = "[A shortened record of the conversation so far]"
 _TASK = "[The request that you are working on]"
 _SHORTEST_LINE = 160
 
@@ -45,7 +45,7 @@ def compact(state: RunState, tokens: int, can_keep: Callable[[Sequence[Message]]
     tail, images = ("", ()) if request in kept else (f"\n{_TASK}\n{request.text}", request.images)
     room = int((tokens - sum(map(size_of, kept))) * CHARS_PER_TOKEN) - len(tail)
     lines = [line for message in dropped if message != request for line in _lines(message)]
-    digest = UserMessage("\n".join([_HEADING, *_fit(lines, room)]) + tail, images)
+    digest = UserMessage("\n".join([HEADING, *_fit(lines, room)]) + tail, images)
     return "history_compacted", {
         "dropped": len(dropped),
         "messages": [events.dump(message) for message in (digest, *kept)],
@@ -64,7 +64,7 @@ def _lines(message: Message) -> list[str]:
     if isinstance(message, Reply):
         said = [f"You: {quoted(message.text)}"] if message.text else []
         return said + [f"You called {quoted(call.name)}: {quoted(call.arguments)}" for call in message.calls]
-    if message.text.startswith(_HEADING):
+    if message.text.startswith(HEADING):
         record, _, request = message.text.partition(f"\n{_TASK}\n")
         return record.split("\n")[1:] + ([f"User: {quoted(request)}"] if request else [])
     return [f"User: {quoted(message.text)}"]

@@ -79,6 +79,8 @@ class Control:
         with self._lock:
             self._live[root_id] = (asyncio.get_running_loop(), scope)
             start, self._watching = not self._watching, True
+        if self.destroyed:  # It came while the run was being opened.
+            scope.cancel()
         if start:
             _background.submit(self._watch())
         try:

@@ -39,6 +39,8 @@ async def drive(blueprint: Blueprint, control: Control, order: Order) -> RunResu
                     check_same_run(blueprint, order, state)
                     order.on_recorded()
                 await anyio.sleep(POLL_SECONDS)
+                if control.destroyed:
+                    raise _destroyed(run_id) from None
         # A cancel that came as the run stopped found the lease taken, and left the closing to us.
         late = order.parent is None and not state.finished and await control.wish(run_id) == "cancel"
         if late and await closing.close_if_idle(control, run_id, "cancelled", closing.CANCELLED):
@@ -139,6 +141,10 @@ def check_same_run(blueprint: Blueprint, order: Order, state: RunState) -> None:
         )
 
 
+def _destroyed(run_id: str) -> RunError:
+    return RunError(f"The agent was destroyed during run {run_id}. Continue the run with a new one.")
+
+
 async def _work(scope: Scope) -> None:
     state, control, limit = scope.state, scope.control, scope.limits.time
     stop = None
@@ -146,11 +152,12 @@ async def _work(scope: Scope) -> None:
         if scope.parent is None:
             stack.enter_context(control.driving(state.id, cancelled))
         with anyio.move_on_after(None if limit is None else limit - state.seconds) as timer:
+            scope.timer = timer
             await scope.open()
             if await _pick_up(scope):
                 stop = await loop(scope)
     if cancelled.cancelled_caught and control.destroyed:
-        raise RunError(f"The agent was destroyed during run {state.id}. Continue the run with a new one.")
+        raise _destroyed(state.id)
     if cancelled.cancelled_caught or stop == "cancel":
         await closing.close(control, scope.journal, "cancelled", closing.CANCELLED)
     elif timer.cancelled_caught:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from handrail._errors import ConfigurationError
 from handrail._models.messages import Usage
@@ -40,6 +40,14 @@ class Limits:
                 continue
             if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
                 raise ConfigurationError(f"The limit '{name}' is {value!r}. Give a number, 0 or more.")
+
+
+def under(parent: Limits, own: Limits | None) -> Limits:
+    """Return a sub-agent's limits. Those that add up over a tree are also kept by each run above it."""
+    if own is None:
+        return parent
+    names = ("refusals", "answer_retries", "result_chars")
+    return replace(own, **{name: min(getattr(own, name), getattr(parent, name)) for name in names})
 
 
 @dataclass

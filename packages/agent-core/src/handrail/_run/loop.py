@@ -71,10 +71,11 @@ async def _boundary(scope: Scope) -> Stop | None:
     wish = await control.wish(root_id)
     if wish == "pause":
         await scope.journal.write(("run_paused", {}))
-        while (wish := await control.wish(root_id)) == "pause":
-            if scope.hold_left() <= 0:
-                return "pause"
-            await anyio.sleep(_HOLD_POLL_SECONDS)
+        with scope.off_the_clock():
+            while (wish := await control.wish(root_id)) == "pause":
+                if scope.hold_left() <= 0:
+                    return "pause"
+                await anyio.sleep(_HOLD_POLL_SECONDS)
         scope.root.paused_since = None
         await scope.journal.write(("run_continued", {}))
     return "cancel" if wish == "cancel" else None

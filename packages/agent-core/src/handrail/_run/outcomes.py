@@ -57,9 +57,19 @@ def result_of(call: ToolCall, action: Action | None) -> ToolResult:
     return ToolResult(call.id, call.name, edit + as_text(payload), images=images)
 
 
+def half_done(call: ToolCall, action: Action) -> ToolResult:
+    """Return what the model is told about a sub-agent that had begun when its call was refused."""
+    text = (
+        "Cut off: the sub-agent had begun, and what it did stands. Find out what is done before you repeat "
+        f"any of it. ({action.reason})"
+    )
+    return ToolResult(call.id, call.name, text, is_error=True)
+
+
 def clipped(result: ToolResult, chars: int) -> ToolResult:
     if len(result.text) <= chars:
         return result
+    chars = int(chars)  # As in Limits(result_chars=1e4).
     tail = chars // 4
     note = f"\n[{len(result.text) - chars:,} characters are left out here. Ask for less to see them.]\n"
     text = result.text[: chars - tail] + note + result.text[len(result.text) - tail :]

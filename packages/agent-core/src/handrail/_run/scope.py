@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
+
+import anyio
 
 from handrail._blueprint import Blueprint
 from handrail._connectors.tools import connector_tools
@@ -17,7 +21,7 @@ from handrail._models.messages import UserMessage
 from handrail._run.control import Control
 from handrail._run.events import Json, load_reply, root_of
 from handrail._run.journal import Journal, descendants, read_events
-from handrail._run.limits import Limits, Spending
+from handrail._run.limits import Limits, Spending, under
 from handrail._run.outcomes import encode_images
 from handrail._run.state import RunState
 from handrail._storage import encode_result, user_storage
@@ -57,11 +61,14 @@ class Scope:
         self.parent = parent = order.parent
         self.root: Scope = parent.root if parent else self
         self.agents: tuple[str, ...] = (*(parent.agents if parent else ()), blueprint.name)
-        self.limits: Limits = blueprint.limits or (parent.limits if parent else Limits())
+        own_limits = blueprint.limits
+        self.limits: Limits = under(parent.limits, own_limits) if parent else own_limits or Limits()
         self.spending = Spending(self.limits)
         self.failure: Exception | None = None
         """What stopped a sub-agent, to be raised from this run too."""
         self.paused_since: float | None = None
+        self.timer: anyio.CancelScope | None = None
+        """What cuts the run off at its limit on time."""
 
         state = journal.state
         self.context = {**blueprint.context, **state.start["context"], "user_id": state.user_id}
@@ -162,6 +169,19 @@ class Scope:
         root.paused_since = root.paused_since or time.monotonic()
         hold = root.limits.hold if root.order.hold is None else root.order.hold
         return root.paused_since + hold - time.monotonic()
+
+    @contextlib.contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Keep the block from counting against the time limit of this run, or of one above it."""
+        timers = [each.timer for each in self.lineage() if each.timer and each.timer.deadline < math.inf]
+        left = [timer.deadline - anyio.current_time() for timer in timers]
+        for timer in timers:
+            timer.deadline = math.inf
+        try:
+            yield
+        finally:
+            for timer, seconds in zip(timers, left, strict=True):
+                timer.deadline = anyio.current_time() + seconds
 
     async def call(self, tool: str | Tool, inputs: Any, key: str, *, execute: bool = True) -> Action:
         """Put one call through the gate. It is the only way in which a run reaches a tool."""

@@ -10,7 +10,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from handrail._models.messages import Message, Model, ModelRequest, Reply, ToolResult
+from handrail._models.messages import Message, Model, ModelRequest, Reply, ToolResult, UserMessage
+from handrail._run.compaction import HEADING
 from handrail_action_kernel import Action, Decision, strictest
 
 if TYPE_CHECKING:
@@ -79,7 +80,8 @@ def note_status(span: Span | None, status: str) -> None:
         span.set_attribute("handrail.run.status", status)
 
 
-def model_span(model: Model, request: ModelRequest) -> MaybeSpan:
+def model_span(model: Model, request: ModelRequest, inputs: UserMessage | None) -> MaybeSpan:
+    """``inputs`` is a sub-agent's message, which is the arguments of its call."""
     if (tracer := _tracer()) is None:
         return _NO_SPAN
     attributes = _of_model("chat", model)
@@ -87,7 +89,8 @@ def model_span(model: Model, request: ModelRequest) -> MaybeSpan:
         attributes["gen_ai.system_instructions"] = json.dumps(
             [{"type": "text", "content": request.instructions}]
         )
-        attributes["gen_ai.input.messages"] = json.dumps([_shown(message) for message in request.messages])
+        shown = [_shown(_without_arguments(message, inputs)) for message in request.messages]
+        attributes["gen_ai.input.messages"] = json.dumps(shown)
     return _span(tracer, f"chat {model.name}", attributes, client=True)
 
 
@@ -108,6 +111,17 @@ def note_reply(span: Span | None, reply: Reply) -> None:
         span.set_attribute(
             "gen_ai.output.messages", json.dumps([{**_shown(reply), "finish_reason": finish_reason}])
         )
+
+
+def _without_arguments(message: Message, inputs: UserMessage | None) -> Message:
+    """Two kinds of user message quote arguments, of which some may be secret."""
+    if not isinstance(message, UserMessage):
+        return message
+    if message.text.startswith(HEADING):
+        return UserMessage(HEADING)
+    if inputs and inputs.text in message.text:
+        return UserMessage("[The arguments of the call to this agent]")
+    return message
 
 
 def _shown(message: Message) -> dict[str, Any]:
