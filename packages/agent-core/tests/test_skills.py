@@ -129,6 +129,19 @@ async def test_a_skill_is_loaded_on_demand_and_stays_loaded_after_a_restart(regi
     assert results(model)[-1].text == "posted!"
 
 
+async def test_a_skill_loaded_beside_a_waiting_call_is_no_change_of_tools(registry):
+    def wave() -> str:
+        """Wave."""
+        return "waved"
+
+    model = steps([call("load_skill", name="greeting"), call("wave")], "Done.")
+    agent = Agent.create(model=model, skills=registry, tools=[wave])
+    waiting = await agent.run("Hi")
+    await agent.approve(waiting.pending[0].id, approver_id="ops")
+    done = await agent.continue_run(waiting.run_id)
+    assert (done.text, done.warnings) == ("Done.", [])
+
+
 async def test_a_loaded_skill_outlasts_compaction(registry):
     counter = itertools.count()
     model = ScriptedModel(

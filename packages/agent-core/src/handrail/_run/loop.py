@@ -51,6 +51,7 @@ async def _run_calls(scope: Scope) -> Stop | None:
         blocked = blocked or (effects and batch[0].position in state.open_calls)
     if state.open_calls:
         if pending := await pending_of(scope.kernel, state):
+            await update_tools(scope)  # Else a skill that this reply loaded would later pass for a change.
             await scope.journal.write(("run_waiting", {"ids": [item.id for item in pending]}))
         else:  # Someone decided in the meantime, or a sub-agent is paused.
             await anyio.sleep(_HOLD_POLL_SECONDS)
