@@ -1,5 +1,6 @@
 """An agent as a folder."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -113,6 +114,7 @@ async def test_a_connector_given_in_code_serves_the_folders_model(folder, provid
     assert Agent.load(path, connector="anthropic").context.model == "claude"
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 async def test_an_mcp_server_in_the_frontmatter_is_gated(folder, tmp_path, monkeypatch):
     repo = tmp_path / "repo"
     monkeypatch.setenv("REPO", str(repo))
