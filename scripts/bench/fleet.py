@@ -31,8 +31,8 @@ from pathlib import Path
 import anyio
 import scripted_model
 
-from handrail import Agent, Fleet
-from handrail_action_kernel import ActionKernel
+from handrail import Agent, Fleet, RunResult
+from handrail_action_kernel import Action, ActionKernel
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
 from support.postgres_server import PostgresServer
@@ -80,7 +80,7 @@ async def pay(order_id: str, ctx: ToolContext) -> str:
 
 
 class Proof:
-    def __init__(self, args, folder, stack):
+    def __init__(self, args: argparse.Namespace, folder: Path, stack: contextlib.ExitStack) -> None:
         self.args, self.folder, self.stack = args, folder, stack
         self.agent = Agent.load(folder, store=args.store)
         self.fleet = Fleet(self.agent, args.temporal)
@@ -93,17 +93,17 @@ class Proof:
         count = args.kills + 1
         self.fault_at = [args.runs * (number + 1) // (count + 2) for number in range(count)]
 
-    def new_worker(self):
+    def new_worker(self) -> WorkerProcess:
         args = self.args
         worker = WorkerProcess(self.folder, args.store, args.temporal, "--recheck", "5", lease=args.lease)
         return self.stack.enter_context(worker)
 
-    async def one_run(self, number):
+    async def one_run(self, number: int) -> None:
         user = f"user-{number}"
         result = await self.fleet.run("Pay.", user_id=user, key=f"{self.folder.name}-{number}")
         self.results[user] = await self.approved(result, signalled=number % 10 != 9)
 
-    async def approved(self, result, *, signalled=True):
+    async def approved(self, result: RunResult, *, signalled: bool = True) -> RunResult:
         while result.pending and result.pending[0].kind == "approval":
             action_id = result.pending[0].id
             await (self.fleet if signalled else self.agent).approve(action_id, approver_id="ops")
@@ -114,13 +114,13 @@ class Proof:
         self.deadline.deadline = anyio.current_time() + PATIENCE
         return result
 
-    async def submit(self):
+    async def submit(self) -> None:
         """Keep runs coming until enough have begun and every fault has struck."""
         while self.begun < self.args.runs or len(self.faults) < len(self.fault_at):
             self.begun += 1
             await self.one_run(self.begun - 1)
 
-    async def strike(self, number):
+    async def strike(self, number: int) -> None:
         slot, freeze = number % WORKERS, number == 0
         worker = await anyio.to_thread.run_sync(self.workers[slot].ready)
         (self.folder / f"{'after' if number % 2 else 'before'}-{worker.pid}").touch()
@@ -139,18 +139,18 @@ class Proof:
         sprung.unlink()
         worker.process.send_signal(signal.SIGCONT)
 
-    async def unknown(self):
+    async def unknown(self) -> list[Action]:
         waits = [item for result in self.results.values() for item in result.pending]
         return [await self.ledger.get(item.id) for item in waits]
 
-    async def claimant(self, action):
+    async def claimant(self, action: Action) -> int:
         claims = [event for event in await self.ledger.history(action.id) if event.type == "claimed"]
         return int(claims[-1].data["process"].split("|")[-2])
 
-    def payments(self):
+    def payments(self) -> Counter[tuple[str, ...]]:
         return Counter(tuple(line.split()) for line in (self.folder / "payments").read_text().splitlines())
 
-    async def storm(self):
+    async def storm(self) -> float:
         for worker in self.workers:
             await anyio.to_thread.run_sync(worker.ready)
         started = time.monotonic()
@@ -163,7 +163,7 @@ class Proof:
                 await self.strike(number)
         return time.monotonic() - started
 
-    async def take_overs(self):
+    async def take_overs(self) -> tuple[dict[str, list[float]], int]:
         """The seconds from each fault until another worker went on with a run that it caught in a payment.
 
         Also how many claims lapsed with no fault, as they do when a busy machine stalls a worker.
@@ -184,7 +184,7 @@ class Proof:
                 stalls += 1
         return seconds, stalls
 
-    async def run(self):
+    async def run(self) -> bool:
         seconds = await self.storm()
         # The woken worker has since reported what it did, so some of what was unknown is known.
         for user, result in self.results.items():
@@ -252,7 +252,7 @@ class Proof:
         return all(promises.values())
 
 
-async def prove(args, folder, stack):
+async def prove(args: argparse.Namespace, folder: Path, stack: contextlib.ExitStack) -> bool:
     proof, kept = Proof(args, folder, stack), False
     try:
         async with proof.agent:
@@ -264,7 +264,7 @@ async def prove(args, folder, stack):
     return kept
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--runs", type=int, default=500)
     parser.add_argument("--kills", type=int, default=4)

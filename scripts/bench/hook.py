@@ -16,6 +16,7 @@ import sys
 import sysconfig
 import tempfile
 import time
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -32,7 +33,7 @@ CASES = {
 }
 
 
-def measure(command, folder, event=None):
+def measure(command: list[str | Path], folder: str, event: object = None) -> tuple[float, float, bytes]:
     """Wall and CPU seconds of one process, and its output."""
     # An installed package has its bytecode cached.
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
@@ -42,7 +43,7 @@ def measure(command, folder, event=None):
     return time.perf_counter() - start, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used, output
 
 
-def one_round(number, folder):
+def one_round(number: int, folder: str) -> dict[str, Sequence[float]]:
     program = Path(sysconfig.get_path("scripts"), "handrail-gate")
     hook = [program, "hook", "--policy", str(POLICY), "--store", "ledger.db"]
     times = {f"`{BASELINE}`": measure([sys.executable, "-c", BASELINE], folder)[:2]}
@@ -63,7 +64,7 @@ def one_round(number, folder):
     return times
 
 
-def main():
+def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         rounds = [one_round(number, folder) for number in range(ROUNDS + 1)][1:]
     medians = {

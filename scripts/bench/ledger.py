@@ -16,6 +16,7 @@ import sqlite3
 import statistics
 import tempfile
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -24,6 +25,7 @@ import anyio
 from handrail_action_kernel import ActionKernel, Policy, tool
 
 ROUNDS, CALLS = 30, 100
+Job = Callable[[], Awaitable[None]]
 POLICY = "rules: [{id: small, tools: [issue_refund], when: 'inputs.amount <= 100', decision: allow}]"
 
 
@@ -32,25 +34,25 @@ async def issue_refund(order_id: str, amount: float, note: str) -> str:
     return f"Refunded {order_id}."
 
 
-def bare(path):
+def bare(path: Path) -> Job:
     """The least that any ledger must do: one synced row for the claim, and one for the outcome."""
     connection = sqlite3.connect(path, isolation_level=None)
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("CREATE TABLE events (data TEXT)")
 
-    async def commits():
+    async def commits() -> None:
         connection.execute("INSERT INTO events VALUES (?)", ("claim " * 40,))
         connection.execute("INSERT INTO events VALUES (?)", ("outcome " * 30,))
 
     return commits
 
 
-def gated(path):
+def gated(path: Path) -> Job:
     kernel = ActionKernel(Policy.from_yaml(POLICY), tools=[issue_refund], store=path)
     keys = (f"{time.time()}-{n}" for n in itertools.count())
 
-    async def call():
+    async def call() -> None:
         inputs = {"order_id": "A-1", "amount": 20, "note": "Arrived broken."}
         action = await kernel.call("issue_refund", inputs, proposed_by="a", user_id="u-1", key=next(keys))
         assert action.phase == "completed", action.reason
@@ -58,7 +60,7 @@ def gated(path):
     return call
 
 
-async def fill(path, actions):
+async def fill(path: Path, actions: int) -> None:
     """Copy one real action's rows under random ids, which takes a fraction of the time of real calls."""
     await gated(path)()
     with closing(sqlite3.connect(path)) as connection, connection:
@@ -76,7 +78,7 @@ async def fill(path, actions):
         )
 
 
-async def measure(folder, actions):
+async def measure(folder: Path, actions: int) -> dict[str, list[float]]:
     await fill(folder / "full.db", actions)
     jobs = {
         "Two bare synced commits": bare(folder / "bare.db"),
@@ -93,7 +95,7 @@ async def measure(folder, actions):
     return {name: list(map(statistics.median, zip(*got[10:], strict=True))) for name, got in rounds.items()}
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--actions", type=int, default=1_000_000)
     parser.add_argument("--folder")

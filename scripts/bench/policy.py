@@ -9,6 +9,7 @@
 
 import time
 import timeit
+from collections.abc import Callable
 
 import cedarpy
 
@@ -18,7 +19,7 @@ ROUNDS, CALLS = 25, 100
 AMOUNTS = {50: True, 5000: False}
 
 
-def handrail(rules):
+def handrail(rules: int) -> Callable[[int], bool]:
     lines = [
         f"  - {{id: r{n}, tools: [tool_{n}], when: 'inputs.amount <= {100 + n}', decision: allow}}"
         for n in range(rules)
@@ -30,7 +31,7 @@ def handrail(rules):
     return lambda amount: policy(actions[amount]).verdict == "allow"
 
 
-def cedar(rules, indexed):
+def cedar(rules: int, indexed: bool) -> Callable[[int], bool]:
     """Parsed once. ``indexed`` gives Cedar only the called tool's rule, as our index does."""
     texts = {
         f"tool_{n}": f'permit(principal, action == Action::"tool_{n}", resource) '
@@ -49,7 +50,7 @@ def cedar(rules, indexed):
     return lambda amount: cedarpy.is_authorized(requests[amount], policies, entities).allowed
 
 
-def main():
+def main() -> None:
     engines = {
         "Handrail, 10 rules": handrail(10),
         "Handrail, 1,000 rules": handrail(1000),

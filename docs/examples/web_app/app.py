@@ -3,8 +3,9 @@
 import json
 import os
 import secrets
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import BackgroundTasks, Depends, FastAPI, Header, HTTPException, Request
 from fastapi.responses import FileResponse, RedirectResponse, StreamingResponse
@@ -33,7 +34,7 @@ class Verdict(BaseModel):
     approve: bool
 
 
-def create_app(crm: Connector, passwords: dict[str, str], store: str, **model) -> FastAPI:
+def create_app(crm: Connector, passwords: dict[str, str], store: str, **model: Any) -> FastAPI:
     connectors = ConnectorRegistry([crm])
     agent = Agent.create(
         name="desk",
@@ -63,11 +64,11 @@ def create_app(crm: Connector, passwords: dict[str, str], store: str, **model) -
     Manager = Annotated[str, Depends(manager)]
 
     @app.get("/", dependencies=[Depends(authenticate)])
-    def page():
+    def page() -> FileResponse:
         return FileResponse(Path(__file__).with_name("index.html"))
 
     @app.post("/messages")
-    async def send(message: Message, user: User):
+    async def send(message: Message, user: User) -> dict[str, str]:
         session_id = f"{user}:{message.conversation}"
         try:
             return {
@@ -77,11 +78,13 @@ def create_app(crm: Connector, passwords: dict[str, str], store: str, **model) -
             raise HTTPException(409, str(error)) from None
 
     @app.get("/runs/{run_id}/events")
-    async def events(run_id: str, user: User, last_event_id: Annotated[int, Header()] = 0):
+    async def events(
+        run_id: str, user: User, last_event_id: Annotated[int, Header()] = 0
+    ) -> StreamingResponse:
         if run_id not in await UserData(agent.store, user).runs():
             raise HTTPException(404)
 
-        async def stream():
+        async def stream() -> AsyncIterator[str]:
             # It ends when the run ends or waits. The browser then asks again, from the last id it saw.
             yield "retry: 1000\n\n"
             async for event in agent.events(run_id, after=last_event_id):
@@ -96,7 +99,7 @@ def create_app(crm: Connector, passwords: dict[str, str], store: str, **model) -
         return StreamingResponse(stream(), media_type="text/event-stream")
 
     @app.get("/callback")
-    async def callback(request: Request, user: User, background: BackgroundTasks):
+    async def callback(request: Request, user: User, background: BackgroundTasks) -> RedirectResponse:
         try:
             signed_in = await connectors.accounts(agent.store, user).finish_sign_in(request.query_params)
         except SignInError as error:
@@ -106,11 +109,13 @@ def create_app(crm: Connector, passwords: dict[str, str], store: str, **model) -
         return RedirectResponse("/")
 
     @app.get("/approvals", dependencies=[Depends(manager)])
-    async def approvals():
+    async def approvals() -> list[dict[str, Any]]:
         return [action.to_json() for action in await ledger.pending() if action.phase == "pending_approval"]
 
     @app.post("/approvals/{action_id}")
-    async def decide(action_id: str, verdict: Verdict, approver: Manager, background: BackgroundTasks):
+    async def decide(
+        action_id: str, verdict: Verdict, approver: Manager, background: BackgroundTasks
+    ) -> dict[str, str]:
         try:
             action = await (ledger.approve if verdict.approve else ledger.deny)(
                 action_id, approver_id=approver
