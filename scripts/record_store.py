@@ -12,12 +12,14 @@ import platform
 import sqlite3
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
-from handrail_action_kernel import ActionKernel, OutcomeUnknown, Tool
+from handrail_action_kernel import Action, ActionKernel, OutcomeUnknown, Tool
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
@@ -32,7 +34,9 @@ async def record_actions(shop: Shop) -> None:
     """An action in each phase, and a few that got there another way. The tests find each by its key."""
     kernel = shop.kernel
 
-    async def refund(key: str, amount: int, order: str = "A-1", on: ActionKernel = kernel, **options):
+    async def refund(
+        key: str, amount: int, order: str = "A-1", on: ActionKernel = kernel, **options: Any
+    ) -> Action:
         return await on.call("refund", {"order": order, "amount": amount}, key=key, **WHO, **options)
 
     def lose(inputs: object, ctx: object) -> None:
@@ -70,7 +74,7 @@ async def record_runs(shop: Shop) -> None:
     await shop.data.files.put("receipts/B-1.pdf", RECEIPT, "application/pdf")
 
 
-def wire(execute) -> Tool:
+def wire(execute: Callable[..., Any]) -> Tool:
     declaration = {"sandbox": "read", "effects": ["external_call"], "inputs": {"type": "object"}}
     return Tool(name="wire", description="Wire money.", execute=execute, **declaration)
 
