@@ -70,7 +70,8 @@ class Environment:
         self.env.update(VIRTUAL_ENV=str(home / "venv"), PATH=f"{self._bin}{os.pathsep}{os.environ['PATH']}")
 
     def uv_pip(self, *words):
-        return run("uv", "pip", *words, cwd=self.work, env=self.env)
+        # Named outright, or a developer's UV_PYTHON would send the packages into that interpreter.
+        return run("uv", "pip", *words, "--python", self._bin / "python", cwd=self.work, env=self.env)
 
     def install(self, *wanted):
         self.uv_pip("install", "--constraints", self._pins, *wanted)
