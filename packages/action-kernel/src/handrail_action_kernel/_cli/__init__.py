@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from .._errors import KernelError
-from .._printable import printable
+from .._printable import printable_lines
 
 # Name -> (module, help). Only the chosen module is imported. It has configure(parser) and run(args) -> int.
 COMMANDS = {
@@ -83,5 +83,5 @@ def _fill_closed_streams() -> None:
 
 
 def _report(prog: str, error: Exception) -> None:
-    lines = "\n".join(map(printable, str(error).split("\n")))
+    lines = printable_lines(str(error).split("\n"))
     print(f"{prog}: {lines}", file=sys.stderr)

@@ -6,7 +6,7 @@ import argparse
 import sys
 
 from .._policy import Policy, PolicyError
-from .._printable import printable
+from .._printable import printable, printable_lines
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
         try:
             policy = Policy.from_file(path, root=args.root)
         except PolicyError as error:
-            print("\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+            print(printable_lines(str(error).split("\n")), file=sys.stderr)
             status = 1
             continue
         counts = f"{counted(len(policy._rules), 'rule')}, {counted(len(policy._examples), 'example')}"

@@ -7,7 +7,7 @@ import json
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from .._printable import printable
+from .._printable import printable_lines
 
 if TYPE_CHECKING:
     from .._action import Action
@@ -38,7 +38,7 @@ def describe(action: Action) -> str:
     }
     lines = [f"{action.id}  {action.tool}  {action.phase}"]
     lines += [f"  {name:<10}{value}" for name, value in details.items() if value]
-    return "\n".join(map(printable, lines))
+    return printable_lines(lines)
 
 
 def report(args: argparse.Namespace, action: Action, sentence: str) -> int:

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 import anyio
 
-from .._printable import printable
+from .._printable import printable_lines
 from .._sandbox.trial import Finding, examine
 
 
@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps({"ok": enforced, **report}, indent=2))
     else:
         for finding in findings:
-            print("\n".join(map(printable, _lines(finding, in_use=finding is chosen))))
+            print(printable_lines(_lines(finding, in_use=finding is chosen)))
         if chosen is None:
             print("No sandbox can be enforced here, so isolated tools and ctx.run are refused.")
     return 0 if enforced else 1

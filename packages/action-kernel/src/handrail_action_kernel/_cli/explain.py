@@ -12,7 +12,7 @@ from .._errors import InputError
 from .._policy import Policy
 from .._policy.review import Answer, answers, enforced, recorded
 from .._policy.rules import imagined_call
-from .._printable import printable
+from .._printable import printable_lines
 from .._values import freeze
 from .check import add_root
 from .options import add_json, add_store, with_kernel
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     lines += ["", *(line for rule in rules for line in _lines(rule, args.policy))]
     if not rules:
         lines.append("No rule names this tool.")
-    print("\n".join(map(printable, lines)))
+    print(printable_lines(lines))
     return 0
 
 

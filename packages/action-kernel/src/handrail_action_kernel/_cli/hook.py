@@ -12,7 +12,7 @@ import threading
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from .._printable import printable
+from .._printable import printable_lines
 
 _MAX_INPUT_BYTES = 64_000_000
 
@@ -106,7 +106,7 @@ def _seconds(text: str) -> float:
 
 
 def _explain(problem: str) -> None:
-    lines = "\n".join(map(printable, problem.split("\n")))
+    lines = printable_lines(problem.split("\n"))
     with suppress(OSError):  # The status must block, also when nobody can be told why.
         os.write(2, f"handrail-gate: {lines}\n".encode(errors="replace"))
 

@@ -12,7 +12,7 @@ from .._decision import Decision
 from .._kernel import ActionKernel
 from .._policy import Policy
 from .._policy.review import enforced, past_actions, recorded
-from .._printable import printable
+from .._printable import printable_lines
 from .check import add_root, counted
 from .display import moment, readable
 from .options import add_json, add_store, with_kernel
@@ -69,7 +69,7 @@ def _as_text(action: Action, change: str, new: Decision) -> str:
         f"  inputs  {inputs[:_INPUTS_WIDTH]}{'...' if len(inputs) > _INPUTS_WIDTH else ''}",
         f"  now     {new.rule or 'default'}: {new.reason}",
     ]
-    return "\n".join(map(printable, lines))
+    return printable_lines(lines)
 
 
 def _as_json(action: Action, old: Decision, new: Decision) -> str:
