@@ -228,3 +228,12 @@ def test_a_tool_that_exits_ends_the_command_and_hangs_nothing(run, provider):
     provider.plays(calls("read_notes", {}))
     assert subprocess.run([COMMAND, *run], capture_output=True, timeout=20).returncode == 9
     assert "interrupted" in handrail("runs")
+
+
+def test_serve_asks_for_a_name_where_the_account_has_none():
+    nameless = "import getpass, sys; getpass.getuser = lambda: {}['uid']; from handrail._cli import main"
+    done = subprocess.run(
+        [sys.executable, "-c", f"{nameless}; sys.exit(main(['serve']))"], capture_output=True
+    )
+    assert done.returncode == 1
+    assert done.stderr == b"handrail: This account has no login name. Add --approver NAME.\n"

@@ -72,6 +72,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "skills": (Iterable | SkillRegistry | LoadedSkill | os.PathLike, "a list or a SkillRegistry"),
     "middleware": (Iterable, "a list"),
     "limits": (Limits, "a Limits, such as Limits(steps=50)"),
+    "connectors": (ConnectorRegistry, "a registry, such as ConnectorRegistry([connector])"),
     "sandbox": (Sandbox, "a Sandbox"),
     "store": (str | os.PathLike | Store, "a URL, such as sqlite:///agent.db"),
     "images": (Iterable, "a list"),
@@ -127,8 +128,6 @@ def assemble(
     check_names([options.get("template_updates") or "rewrite"], ("rewrite", "append"), "template_updates")
     connectors = options.get("connectors")
     connectors = default_registry if connectors is None else connectors
-    if not isinstance(connectors, ConnectorRegistry):
-        raise ConfigurationError("connectors must be a registry, such as ConnectorRegistry([connector]).")
     model, connector_name = _model(options, connectors)
     name = check_id("name", options.get("name")) or "agent"
     given = options.get("context") or {}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import getpass
 import json
 import sys
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from handrail._agent import Agent
 from handrail._background import block_on
 from handrail._cli import lines
-from handrail._cli.options import command_line, print_json, prints_aside
+from handrail._cli.options import command_line, login_name, print_json, prints_aside
 from handrail._run.journal import read_state
 from handrail._run.outcomes import REFUSED, as_text
 from handrail._run.pending import Pending
@@ -120,10 +119,8 @@ def _ask(agent: Agent, item: Pending) -> bool:
             answer = ""
     if not answer:
         return False
-    yes = answer.startswith("y")
-    try:
-        person = getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
+    yes, person = answer.startswith("y"), login_name()
+    if person is None:
         print("  This account has no login name. Decide with the command below, and add --by NAME.")
         return False
     try:

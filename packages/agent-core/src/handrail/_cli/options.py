@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import getpass
 import json
 import os
 import shlex
@@ -56,6 +57,13 @@ def load_agent(args: argparse.Namespace) -> Agent:
 
     with prints_aside():
         return load_folder(args.path, {"store": open_store(args)}, model_flags(args))
+
+
+def login_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return None
 
 
 def prints_aside() -> contextlib.AbstractContextManager[Any]:

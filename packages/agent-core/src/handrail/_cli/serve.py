@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import asyncio
 import contextlib
-import getpass
 import ipaddress
 import logging
 import os
@@ -56,7 +55,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _serve(args: argparse.Namespace) -> None:
-    store, tokens = options.open_store(args), _tokens(args.approver or [getpass.getuser()])
+    approvers = args.approver or [options.login_name()]
+    if None in approvers:
+        raise ConfigurationError("This account has no login name. Add --approver NAME.")
+    store, tokens = options.open_store(args), _tokens(approvers)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(store.aclose)
         wake = None

@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 from anyio.lowlevel import current_token
 
-_CALLS_PER_CLIENT = 8  # A client looks through all of its connections for every request.
+_CALLS_PER_CLIENT = 8  # The SDKs' own transport, used for a proxy, scans all connections for each request.
 _MOST_CALLS = 1000
 
 
