@@ -21,6 +21,8 @@ from handrail import (
     tool,
 )
 from handrail._cli import main
+from handrail._fleet.turn import Turns
+from handrail._run.driver import _open, record
 from handrail.testing import ScriptedModel, call
 from support.desk import Desk, steps, until
 from support.temporal_server import TemporalServer
@@ -81,6 +83,10 @@ async def until_finished(agent, run_id):
     """Watch the store alone, as ``Fleet.result`` would wake the run itself."""
     while "run_finished" not in await asyncio.to_thread(trail, agent, run_id):
         await anyio.sleep(0.1)
+
+
+class Died(BaseException):
+    """Stands for the death of a client."""
 
 
 class Gate:
@@ -272,6 +278,70 @@ async def test_a_run_that_keeps_failing_is_given_up_until_it_is_continued(make):
         assert (await fleet.continue_run(raised.value.run_id)).text == "Done"
 
 
+async def test_a_failure_is_logged_and_counted_although_the_run_was_woken_meanwhile(make, caplog):
+    async def fail(request):
+        if len(model.requests) == 1:
+            (run,) = await agent.store.records("run")
+            await fleet.wake(run.key)
+        return ProviderError("Bad key", status=401)
+
+    model = ScriptedModel(fail)
+    agent, fleet = make(model)
+    run_id = await fleet.start("Hello")
+    async with working(fleet, recheck=0.1):
+        with pytest.raises(RunError, match="Bad key"):
+            await fleet.result(run_id)
+    assert len(model.requests) == caplog.text.count("Bad key") == 3
+
+
+async def test_a_worker_that_is_quicker_than_the_client_gives_no_extra_tries(make, monkeypatch, caplog):
+    async def record_and_linger(*args):
+        earlier = await record(*args)
+        await until(lambda: "stays so until it is continued" in caplog.text)
+        return earlier
+
+    monkeypatch.setattr("handrail._fleet.client.record", record_and_linger)
+    model = ScriptedModel(lambda request: ProviderError("Bad key", status=401))
+    _, fleet = make(model)
+    async with working(fleet, recheck=0.1):
+        with pytest.raises(RunError, match="Bad key"):
+            await fleet.run("Hello")
+    assert len(model.requests) == 3
+
+
+async def test_a_run_that_is_slow_to_be_recorded_is_not_dropped(make, monkeypatch):
+    turns = []
+
+    async def count(self, run_id):
+        turns.append(await take(self, run_id))
+        return turns[-1]
+
+    async def open_late(*args):
+        await until(lambda: len(turns) > 1)
+        return await _open(*args)
+
+    take = Turns.take
+    monkeypatch.setattr(Turns, "take", count)
+    monkeypatch.setattr("handrail._run.driver._open", open_late)
+    _, fleet = make(["Done"])
+    async with working(fleet, recheck=0.1):
+        assert (await fleet.run("Hello")).text == "Done"
+
+
+async def test_a_client_that_dies_before_it_records_a_run_leaves_nothing(make, monkeypatch):
+    async def die(*args):
+        raise Died
+
+    agent, fleet = make([])
+    with monkeypatch.context() as patch, pytest.raises(Died):
+        patch.setattr("handrail._run.driver._open", die)
+        await fleet.start("Hello")
+    assert len(await agent.store.records("run-roster")) == 1
+    async with working(fleet):
+        while await agent.store.records("run-roster"):
+            await anyio.sleep(0.1)
+
+
 async def test_only_ids_pass_through_temporal(make, temporal, caplog):
     model = ScriptedModel(
         [ValueError("PRIVATE error"), call("lookup", order="PRIVATE input"), "PRIVATE answer"]
@@ -291,9 +361,6 @@ async def test_only_ids_pass_through_temporal(make, temporal, caplog):
 
 
 async def test_a_client_that_dies_before_it_reaches_temporal_strands_nothing(make, desk, monkeypatch):
-    class Died(BaseException):
-        pass
-
     async def die(*args, **options):
         raise Died
 

@@ -47,19 +47,10 @@ class Fleet:
         if order.deps is not None:
             raise ConfigurationError("deps cannot travel to a worker. Pass them to its Fleet.work(deps=...).")
         await self._dispatcher.connect()
-        state = await read_state(self._store, order.run_id)
-        if state.seq:
-            check_same_run(agent._blueprint, order, state)
-        else:
-            # The roster first: workers find a run there if this process gets no further than recording it.
-            await self._dispatcher.enlist(order.run_id, agent.name, order.user_id)
-            try:
-                await record(agent._blueprint, agent._control, order)
-            except RunError:
-                if not await self._store.read(stream_of(order.run_id)):
-                    await self._store.delete(ROSTER, order.run_id)
-                raise
-        if not state.finished:
+        earlier = await record(agent._blueprint, agent._control, order)
+        if earlier is None:
+            await self._dispatcher.signal(order.run_id, agent.name)
+        elif not earlier.finished:
             await self._dispatcher.submit(order.run_id, agent.name, order.user_id)
         return order.run_id
 

@@ -10,7 +10,7 @@ import anyio
 
 from handrail._errors import ConfigurationError, HandrailError
 from handrail._run.events import root_of
-from handrail._run.journal import DUE, ROSTER
+from handrail._run.journal import ROSTER, enlist
 from handrail_action_kernel import Store
 
 try:
@@ -81,14 +81,12 @@ class Dispatcher:
         if entry := await self.store.get(ROSTER, root_of(run_id)):
             await self.submit(entry.key, entry.value["agent"], entry.user_id)
 
-    async def enlist(self, run_id: str, agent: str, user_id: str | None) -> None:
-        """Note in the store that a run is due, with no failures counted against it."""
-        await self.store.put(
-            ROSTER, run_id, {"agent": agent}, expected_version=None, user_id=user_id, tag=DUE
-        )
-
     async def submit(self, run_id: str, agent: str, user_id: str | None) -> None:
-        await self.enlist(run_id, agent, user_id)
+        await enlist(self.store, run_id, agent, user_id)
+        await self.signal(run_id, agent)
+
+    async def signal(self, run_id: str, agent: str) -> None:
+        """Tell Temporal of a run that is due in the store."""
         try:
             await self.open_workflow(run_id, agent, signal="wake")
         except HandrailError as error:

@@ -11,17 +11,17 @@ from handrail._blueprint import Blueprint
 from handrail._errors import HandrailError, ProviderError
 from handrail._run.control import Control
 from handrail._run.driver import drive
+from handrail._run.events import stream_of
 from handrail._run.journal import DUE, ROSTER, read_state
 from handrail._run.pending import Pending, pending_of
 from handrail._run.scope import Order
 from handrail._run.state import RunState
-from handrail_action_kernel import ActionKernel, ConflictError, Record, Store, StoreError
+from handrail_action_kernel import ActionKernel, ConflictError, LeaseHeldError, Record, Store, StoreError
 
 IDLE = "idle"
 FIRST_RECHECK = 10.0
 TRIES = 3
 TRIES_IN_AN_OUTAGE = 10
-_UNSTARTED_SECONDS = 120
 
 log = logging.getLogger("handrail")
 
@@ -76,11 +76,8 @@ class Turns:
                     run_id,
                 )
             return None
-        if not state.seq:  # Its client is about to record it, or died first.
-            if _age(entry) < _UNSTARTED_SECONDS:
-                return min(FIRST_RECHECK, self.recheck)
-            await store.delete(ROSTER, run_id, expected_version=entry.version)
-            return None
+        if not state.seq:
+            return await self._unrecorded(entry)
         if entry.tag == IDLE and not state.finished:
             pending = await waits_of(store, state)
             if given_up(entry, state) or not await can_move(store, state, pending):
@@ -90,12 +87,24 @@ class Turns:
             return self._wait(await self._note(entry, IDLE), [])
         return await self._drive(entry)
 
+    async def _unrecorded(self, entry: Record) -> float | None:
+        """A client holds the lease while it enlists and records a run, so a free one means that it died."""
+        store, stream = self.control.store, stream_of(entry.key)
+        try:
+            async with store.lease(stream):
+                if await store.read(stream):
+                    return 0
+                await store.delete(ROSTER, entry.key, expected_version=entry.version)
+        except LeaseHeldError:
+            return min(FIRST_RECHECK, self.recheck)
+        return None
+
     async def _drive(self, entry: Record) -> float | None:
         order = Order(run_id=entry.key, user_id=None, deps=self.deps, hold=0)
         try:
             result = await drive(self.blueprint, self.control, order)
         except Exception as error:
-            return await self._failed(entry, error)
+            return await self._failed(entry.key, error)
         if result.status not in ("waiting", "paused"):
             await self.control.store.delete(ROSTER, entry.key)
             return None
@@ -103,16 +112,19 @@ class Turns:
             return 0
         return self._wait(await self._note(entry, IDLE), result.pending)
 
-    async def _failed(self, entry: Record, error: Exception) -> float:
-        state = await read_state(self.control.store, entry.key)
+    async def _failed(self, run_id: str, error: Exception) -> float:
+        store, cause = self.control.store, _cause(error)
+        log.warning("Run %s was interrupted. %s", run_id, cause)  # First, as the store may be the cause.
+        state = await read_state(store, run_id)
+        entry = await store.get(ROSTER, run_id)  # A wake-up during the turn has begun the count anew.
+        if entry is None:
+            return 0
         failures = 1 + (entry.value["failures"] if entry.value.get("step") == state.step else 0)
-        cause = _cause(error)
         if failures < _tries_for(error):
             await self._note(entry, DUE, step=state.step, failures=failures)
-            log.warning("Run %s was interrupted, and will be tried again. %s", entry.key, cause)
             return min(2.0 ** (failures - 1), self.recheck)
         await self._note(entry, IDLE, seq=state.seq, error=cause)
-        log.error("Run %s was interrupted, and stays so until it is continued. %s", entry.key, cause)
+        log.error("Run %s failed %d times in a row, and stays so until it is continued.", run_id, failures)
         return self.recheck
 
     async def _note(self, entry: Record, tag: str, **more: Any) -> Record:

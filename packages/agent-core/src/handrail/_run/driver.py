@@ -12,7 +12,16 @@ from handrail._errors import HandrailError, RunError
 from handrail._run import closing, events, sessions
 from handrail._run.asking import update_tools
 from handrail._run.control import POLL_SECONDS, Control
-from handrail._run.journal import Journal, fold, no_such_run, read_conversation, read_events, read_state
+from handrail._run.journal import (
+    ROSTER,
+    Journal,
+    enlist,
+    fold,
+    no_such_run,
+    read_conversation,
+    read_events,
+    read_state,
+)
 from handrail._run.loop import loop
 from handrail._run.pending import pending_of
 from handrail._run.result import RunResult, result_of
@@ -51,16 +60,28 @@ async def drive(blueprint: Blueprint, control: Control, order: Order) -> RunResu
     return result_of(state, pending, blueprint.answer_type, warnings)
 
 
-async def record(blueprint: Blueprint, control: Control, order: Order) -> None:
-    """Put a run's start in the store, for someone else to drive."""
-    while not (state := await read_state(control.store, order.run_id)).seq:
+async def record(blueprint: Blueprint, control: Control, order: Order) -> RunState | None:
+    """Put a run's start in the store, for the fleet to drive. If the run is there already, return it."""
+    store, run_id = control.store, order.run_id
+    stream = events.stream_of(run_id)
+    while not (state := await read_state(store, run_id)).seq:
         try:
-            async with control.store.lease(events.stream_of(order.run_id)) as lease:
-                await _open(blueprint, control, order, lease)
-            return
+            async with store.lease(stream) as lease:
+                if await store.read(stream):
+                    continue
+                # The roster first: workers find a run there if this process gets no further than its start.
+                await enlist(store, run_id, blueprint.name, order.user_id)
+                try:
+                    await _open(blueprint, control, order, lease)
+                except RunError:
+                    if not await store.read(stream):
+                        await store.delete(ROSTER, run_id)
+                    raise
+            return None
         except (LeaseHeldError, LeaseLostError):
             await anyio.sleep(POLL_SECONDS)
     check_same_run(blueprint, order, state)
+    return state
 
 
 async def _drive_leased(

@@ -43,6 +43,11 @@ async def read_state(store: Store, run_id: str) -> RunState:
     return fold(run_id, await store.read(stream_of(run_id)))
 
 
+async def enlist(store: Store, run_id: str, agent: str, user_id: str | None) -> None:
+    """Note that a run is due on the fleet, with no failures counted against it."""
+    await store.put(ROSTER, run_id, {"agent": agent}, expected_version=None, user_id=user_id, tag=DUE)
+
+
 async def is_driven(store: Store, run_id: str) -> bool:
     """Say whether a process is driving a run, or a fleet is about to."""
     if await store.is_leased(stream_of(run_id)):
