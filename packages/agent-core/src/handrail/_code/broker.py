@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from handrail._connectors.errors import ConnectorError
 from handrail._connectors.tools import api_tool
 from handrail._connectors.view import READ_METHODS
+from handrail._run.events import inner_key
 from handrail._run.pending import current_action
 from handrail._run.scope import CallScope
 from handrail_action_kernel import (
@@ -121,7 +122,7 @@ class Broker:
             )
             self.readings.append(request.readings)
         try:
-            action = await self._scope.call(tool, {**request.inputs, "method": method}, str(position))
+            action = await self._scope.call(tool, {**request.inputs, "method": method}, position)
         except KeyConflictError:
             raise Stopped(_CHANGED.format(position)) from None
         self._made.append(action)
@@ -144,7 +145,7 @@ class Broker:
         run, first = self._scope.run, len(self._made) + 1
         for position in range(first, len(self.readings) + 1):
             action = await current_action(
-                run.kernel, action_id(f"{self._scope.key}/{position}", self._ctx.user_id)
+                run.kernel, action_id(inner_key(self._scope.key, position), self._ctx.user_id)
             )
             if action:
                 reason = "The code that asked for this did not ask again."

@@ -58,6 +58,11 @@ def call_key(run_id: str, step: int, position: int) -> str:
     return f"{run_id}/{step}/{position}"
 
 
+def inner_key(key: str, number: int) -> str:
+    """The key of a call made from inside another. Audits count on numbers from 1, with no gaps."""
+    return f"{key}/{number}"
+
+
 def dump(message: Message) -> Json:
     if isinstance(message, Reply):
         return {

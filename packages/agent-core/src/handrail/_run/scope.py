@@ -19,7 +19,7 @@ from handrail._connectors.view import ConnectorView
 from handrail._middleware import RunInfo, hooks
 from handrail._models.messages import UserMessage
 from handrail._run.control import Control
-from handrail._run.events import Json, load_reply, root_of
+from handrail._run.events import Json, inner_key, load_reply, root_of
 from handrail._run.journal import Journal, descendants, read_events
 from handrail._run.limits import Limits, Spending, under
 from handrail._run.outcomes import encode_images
@@ -220,10 +220,10 @@ class CallScope:
     run: Scope
     key: str
 
-    async def call(self, tool: Tool, inputs: Any, key_suffix: str) -> Action:
+    async def call(self, tool: Tool, inputs: Any, number: int) -> Action:
         """Make a gated call from inside another."""
         with traces.tool_span(tool.name, None) as span:
-            action = await self.run.call(tool, inputs, f"{self.key}/{key_suffix}")
+            action = await self.run.call(tool, inputs, inner_key(self.key, number))
             traces.note_action(span, action)
         return action
 

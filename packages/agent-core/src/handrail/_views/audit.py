@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from handrail._run.events import root_of
+from handrail._run.events import call_key, inner_key
 from handrail._run.journal import descendants, read_events
 from handrail._views.events import shown
-from handrail_action_kernel import Action, ActionKernel, Store
+from handrail_action_kernel import Action, ActionKernel, ActionNotFoundError, Store, action_id
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +32,32 @@ class AuditEntry:
 
 async def actions_of(store: Store, run_id: str) -> list[Action]:
     """Return the actions of a run and of those below it, oldest first."""
-    found = await ActionKernel(None, store=store).actions(labels={"root_run_id": root_of(run_id)}, limit=None)
-    return [action for action in reversed(found) if f"{action.labels['run_id']}.".startswith(f"{run_id}.")]
+    ledger = ActionKernel(None, store=store)
+    found = []
+    # By key, since a search by label would read the whole ledger.
+    for each in (run_id, *await descendants(store, run_id)):
+        replies = [e for e in await read_events(store, each, missing_ok=True) if e.type == "model_replied"]
+        for step, reply in enumerate(replies, 1):
+            for position in range(len(reply.data["calls"])):
+                key = call_key(each, step, position)
+                found += await _with_edits(ledger, action_id(key, reply.user_id))
+                for number in itertools.count(1):
+                    if not (
+                        inner := await _with_edits(ledger, action_id(inner_key(key, number), reply.user_id))
+                    ):
+                        break
+                    found += inner
+    return sorted(found, key=lambda action: action.created_at)
+
+
+async def _with_edits(ledger: ActionKernel, id: str | None) -> list[Action]:
+    """Return an action, if it was proposed, and each that an approver's edit put in its place."""
+    found = []
+    with contextlib.suppress(ActionNotFoundError):
+        while id:
+            found.append(await ledger.get(id))
+            id = found[-1].replaced_by
+    return found
 
 
 async def audit_of(store: Store, run_id: str) -> list[AuditEntry]:
