@@ -151,7 +151,7 @@ async def test_what_is_not_a_store_is_named_and_left_alone(tmp_path):
         with pytest.raises(StoreError, match=str(place)):
             await Store(place).read("s")
     assert notes.read_text() == "Buy milk.\n" * 100 and os.listdir(tmp_path) == ["notes.txt"]
-    for url in ("mysql://ada:hunter2@127.0.0.1/db", "sqlite://ledger.db", "sqlite:ledger.db", ""):
+    for url in ("mysql://ada:hunter2@127.0.0.1/db", "sqlite://ledger.db", "sqlite:ledger.db", "", 5):
         with pytest.raises(StoreError, match="sqlite:///") as raised:
             Store(url)
         assert "hunter2" not in str(raised.value)

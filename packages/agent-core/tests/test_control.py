@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import threading
 
 import anyio
@@ -35,6 +36,9 @@ async def test_a_pause_holds_at_the_next_boundary_until_resume(desk):
     assert (agent.is_running(), agent.is_paused(), desk.done) == (True, True, [])
     with pytest.raises(RunError, match="running"):
         agent.user_id = "bob"
+    with pytest.raises(RunError, match="running"):
+        agent.context.user_id = "bob"
+    assert copy.deepcopy(agent.context)["user_id"] == agent.user_id != "bob"
     threading.Thread(target=agent.resume).start()
     assert (await task).text == "Done."
     assert (agent.is_running(), agent.is_paused(), desk.done) == (False, False, ["refund 1"])

@@ -6,6 +6,7 @@ import asyncio
 import dataclasses
 import json
 import os
+import weakref
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypedDict, Unpack
 
@@ -39,9 +40,21 @@ class RunOptions(TypedDict, total=False):
 
 
 class _Context(dict[str, Any]):
-    """Template values, by key or by attribute."""
+    """Template values, by key or by attribute. The user changes only as through ``Agent.user_id``."""
 
-    __setattr__ = dict.__setitem__
+    def __init__(self, values: Mapping[str, Any], check_user: Callable[[Any], None]) -> None:
+        super().__init__(values)
+        vars(self)["_check_user"] = weakref.WeakMethod(check_user)  # A dropped agent is freed at once.
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name == "user_id" and (check := self._check_user()):
+            check(value)
+        super().__setitem__(name, value)
+
+    __setattr__ = __setitem__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -65,7 +78,7 @@ class Agent(Controls):
         blueprint = assemble(
             options, self.instructions(), self.tools(), self.middleware(), self._own_skills()
         )
-        blueprint.context = _Context(blueprint.context)
+        blueprint.context = _Context(blueprint.context, self._check_user)
         store = options.get("store")
         if isinstance(store, Store):
             super().__init__(blueprint, store, owns_store=False)
@@ -114,8 +127,11 @@ class Agent(Controls):
 
     @user_id.setter
     def user_id(self, value: str | None) -> None:
+        self._blueprint.context["user_id"] = value
+
+    def _check_user(self, value: Any) -> None:
         self._require_idle("user_id", "pass user_id= to run")
-        self._blueprint.context["user_id"] = check_id("user_id", value)
+        check_id("user_id", value)
 
     @property
     def identities(self) -> list[Identity] | None:

@@ -20,6 +20,10 @@ def locate(url: str | os.PathLike[str] | None) -> Path | str | None:
     """A SQLite file's absolute path, a Postgres URL, or ``None`` for memory."""
     if url is None:
         return None
+    if not isinstance(url, str | os.PathLike):
+        raise StoreError(
+            f"A store is named by a URL, such as sqlite:///ledger.db, not by {type(url).__name__}."
+        )
     text = os.fspath(url).strip()
     if text in (":memory:", "sqlite://", "sqlite:///:memory:"):
         return None
