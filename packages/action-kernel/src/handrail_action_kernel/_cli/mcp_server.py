@@ -37,12 +37,12 @@ def server_name(args: argparse.Namespace) -> str:
         raise KernelError("Name one server: either `-- COMMAND ARGUMENTS` or `--url URL`.")
     if args.url and not re.match("https?://", args.url):
         raise KernelError("--url must start with http:// or https://.")
-    if find_spec("mcp") is None:
-        raise KernelError("This command needs the mcp package. Install handrail-action-kernel's `mcp` extra.")
     try:
         label = urlsplit(args.url).hostname if args.url else os.path.basename(args.server[0])
     except ValueError:
         raise KernelError("--url cannot be read. Write it as https://host/path.") from None
+    if find_spec("mcp") is None:
+        raise KernelError("This command needs the mcp package. Install handrail-action-kernel's `mcp` extra.")
     # A relative argument, such as `--repository .`, names something else in each folder.
     words = [os.path.abspath(word) if os.path.exists(word) else word for word in args.server]
     return f"{label}-{hashlib.sha256(repr([args.url, *words]).encode()).hexdigest()[:12]}"
