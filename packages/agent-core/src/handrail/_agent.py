@@ -40,7 +40,7 @@ class RunOptions(TypedDict, total=False):
 
 
 class _Context(dict[str, Any]):
-    """Template values, by key or by attribute. The user changes only as through ``Agent.user_id``."""
+    """Template values, by key or by attribute. Assigning ``user_id`` is checked as on the agent."""
 
     def __init__(self, values: Mapping[str, Any], check_user: Callable[[Any], None]) -> None:
         super().__init__(values)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from handrail._run.events import call_key, inner_key
 from handrail._run.journal import descendants, read_events
 from handrail._views.events import shown
-from handrail_action_kernel import Action, ActionKernel, ActionNotFoundError, Store, action_id
+from handrail_action_kernel import Action, ActionKernel, ActionNotFoundError, Event, Store, action_id
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,20 +33,28 @@ async def actions_of(store: Store, run_id: str) -> list[Action]:
     """Return the actions of a run and of those below it, oldest first."""
     ledger = ActionKernel(None, store=store)
     found = []
-    # By key, since a search by label would read the whole ledger.
     for each in (run_id, *await descendants(store, run_id)):
-        replies = [e for e in await read_events(store, each, missing_ok=True) if e.type == "model_replied"]
-        for step, reply in enumerate(replies, 1):
-            for position in range(len(reply.data["calls"])):
-                key = call_key(each, step, position)
-                found += await _with_edits(ledger, action_id(key, reply.user_id))
-                for number in itertools.count(1):
-                    if not (
-                        inner := await _with_edits(ledger, action_id(inner_key(key, number), reply.user_id))
-                    ):
-                        break
-                    found += inner
+        found += await _actions_in(ledger, each, await read_events(store, each, missing_ok=True))
     return sorted(found, key=lambda action: action.created_at)
+
+
+async def _actions_in(ledger: ActionKernel, run_id: str, events: list[Event]) -> list[Action]:
+    """Return one run's own actions. They are found by key, since a search by label reads the whole ledger."""
+    found = []
+    for step, reply in enumerate((event for event in events if event.type == "model_replied"), 1):
+        for position in range(len(reply.data["calls"])):
+            found += await _of_call(ledger, call_key(run_id, step, position), reply.user_id)
+    return found
+
+
+async def _of_call(ledger: ActionKernel, key: str, user_id: str | None) -> list[Action]:
+    """Return the actions of a call, and of the calls made from inside it."""
+    found = await _with_edits(ledger, action_id(key, user_id))
+    number = 1
+    while inner := await _with_edits(ledger, action_id(inner_key(key, number), user_id)):
+        found += inner
+        number += 1
+    return found
 
 
 async def _with_edits(ledger: ActionKernel, id: str | None) -> list[Action]:
@@ -62,10 +69,12 @@ async def _with_edits(ledger: ActionKernel, id: str | None) -> list[Action]:
 
 async def audit_of(store: Store, run_id: str) -> list[AuditEntry]:
     ledger = ActionKernel(None, store=store)
-    entries = []
+    entries, actions = [], []
     chains: dict[str, tuple[str, ...]] = {}
     for each in (run_id, *await descendants(store, run_id)):
-        for event in await read_events(store, each, missing_ok=each != run_id):
+        events = await read_events(store, each, missing_ok=each != run_id)
+        actions += await _actions_in(ledger, each, events)
+        for event in events:
             if event.seq == 1:
                 chains[each] = (*chains.get(each.rpartition(".")[0], ()), event.data["agent"])
             details = (await shown(ledger, each, event)).details
@@ -74,7 +83,7 @@ async def audit_of(store: Store, run_id: str) -> list[AuditEntry]:
                     timestamp=event.at, type=event.type, details=details, run_id=each, agents=chains[each]
                 )
             )
-    for action in await actions_of(store, run_id):
+    for action in actions:
         each = action.labels["run_id"]
         for event in await ledger.history(action.id):
             details = {**event.data, "action_id": action.id, "tool": action.tool, "by": event.by}
