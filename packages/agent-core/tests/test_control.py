@@ -38,6 +38,10 @@ async def test_a_pause_holds_at_the_next_boundary_until_resume(desk):
         agent.user_id = "bob"
     with pytest.raises(RunError, match="running"):
         agent.context.user_id = "bob"
+    with pytest.raises(RunError, match="running"):
+        agent.context.update(user_id="bob")
+    with pytest.raises(RunError, match="running"):
+        agent.context.pop("user_id")
     assert copy.deepcopy(agent.context)["user_id"] == agent.user_id != "bob"
     threading.Thread(target=agent.resume).start()
     assert (await task).text == "Done."

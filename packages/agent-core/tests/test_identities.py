@@ -46,6 +46,8 @@ async def test_the_user_is_set_on_the_agent_its_context_by_the_setter_or_for_one
     agent.user_id = "from-setter"
     assert await user(agent, user_id="for-one-run") == "for-one-run"
     assert await user(agent) == agent.context.user_id == "from-setter"
+    agent.context.clear()
+    assert (await user(agent), agent.user_id) == (None, None)
     assert await user(relay_agent(tools=[scope], user_id="from-agent")) == "from-agent"
 
 

@@ -6,7 +6,6 @@ import asyncio
 import dataclasses
 import json
 import os
-import weakref
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypedDict, Unpack
 
@@ -14,6 +13,7 @@ from handrail import _background
 from handrail._assembly import Options, Skills, StrPath, assemble, check_id, check_identities, check_options
 from handrail._connectors.connector import Connector
 from handrail._connectors.registry import Identity
+from handrail._context import Context
 from handrail._controls import Controls, check_run_id
 from handrail._delegation import delegation_tool
 from handrail._errors import ConfigurationError, RunError
@@ -39,29 +39,6 @@ class RunOptions(TypedDict, total=False):
     deps: Any
 
 
-class _Context(dict[str, Any]):
-    """Template values, by key or by attribute. Assigning ``user_id`` is checked as on the agent."""
-
-    def __init__(self, values: Mapping[str, Any], check_user: Callable[[Any], None]) -> None:
-        super().__init__(values)
-        vars(self)["_check_user"] = weakref.WeakMethod(check_user)  # A dropped agent is freed at once.
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        if name == "user_id" and (check := self._check_user()):
-            check(value)
-        super().__setitem__(name, value)
-
-    __setattr__ = __setitem__
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
-
-
 class Agent(Controls):
     """A model with instructions and gated tools. One agent serves many runs at once.
 
@@ -78,7 +55,7 @@ class Agent(Controls):
         blueprint = assemble(
             options, self.instructions(), self.tools(), self.middleware(), self._own_skills()
         )
-        blueprint.context = _Context(blueprint.context, self._check_user)
+        blueprint.context = Context(blueprint.context, self._check_user)
         store = options.get("store")
         if isinstance(store, Store):
             super().__init__(blueprint, store, owns_store=False)
@@ -123,7 +100,7 @@ class Agent(Controls):
     @property
     def user_id(self) -> str | None:
         """The user of each run that names none. It labels and scopes; it does not authenticate."""
-        return check_id("user_id", self._blueprint.context["user_id"])
+        return check_id("user_id", self._blueprint.context.get("user_id"))
 
     @user_id.setter
     def user_id(self, value: str | None) -> None:

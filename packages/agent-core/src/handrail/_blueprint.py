@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,7 @@ class Blueprint:
     connector_name: str
     instructions: Instructions
     rewrite: bool
-    context: dict[str, Any]
+    context: MutableMapping[str, Any]
     examples: tuple[Message, ...]
     toolbox: Toolbox
     servers: tuple[MCPServer, ...]
