@@ -45,10 +45,9 @@ def _gate(policy: Gate, event: dict[str, Any], *, lazy: bool) -> Gate:
 
         return Policy.from_file(policy, root=os.environ.get("CLAUDE_PROJECT_DIR") or event.get("cwd"))
 
-    def decide(action: Action) -> Any:
+    async def decide(action: Action) -> Any:  # A plain function would cost the hook a thread.
         return load()(action)
 
-    vars(decide)["_inline"] = True
     return decide if lazy else load()
 
 
