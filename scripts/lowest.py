@@ -35,7 +35,7 @@ class Run:
     leaves_out: tuple[str, ...] = ()
 
 
-NEED_EXTRAS = ("action-kernel/tests/test_hosts_*", "action-kernel/tests/test_policy_commands.py")
+NEED_EXTRAS = ("action-kernel/tests/adapters", "action-kernel/tests/cli/test_policy_commands.py")
 RUNS = {
     "skills": Run(("skills",), ("skills/tests",), ("skills-ref",)),
     "templates": Run(("templates",), ("templates/tests",)),
@@ -45,10 +45,10 @@ RUNS = {
     "action-kernel": Run(("action-kernel",), ("action-kernel/tests",), leaves_out=NEED_EXTRAS),
     "extras": Run(
         tuple(PACKAGES),
-        (*NEED_EXTRAS, "action-kernel/tests/test_store_*", "agent-core/tests"),
+        (*NEED_EXTRAS, "action-kernel/tests/store", "agent-core/tests"),
         ("fastapi", "mcp-server-git", "opentelemetry-sdk", "playwright"),
         extras=True,
-        leaves_out=("agent-core/tests/test_crashes.py",),  # It is slow, and meets no other dependency.
+        leaves_out=("agent-core/tests/run/test_crashes.py",),  # It is slow, and meets no other dependency.
     ),
 }
 

@@ -30,7 +30,7 @@ REFRESH = "uv run scripts/public_api.py"
 # Objects that users are handed where no annotation names their class.
 HANDED_OUT = {
     "handrail.ToolContext.connector_registry": "handrail._connectors.view.ConnectorView",
-    "handrail.ToolContext.storage": "handrail._storage.files.Storage",
+    "handrail.ToolContext.storage": "handrail._base.files.Storage",
 }
 
 Api = dict[str, list[str]]

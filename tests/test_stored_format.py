@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from handrail_action_kernel import Store, action_id, run_command
-from handrail_action_kernel._phases import PHASES
+from handrail_action_kernel._actions.phases import PHASES
 from released.shop import PASSWORD, RECEIPT, TOKEN, USER, Shop, restore
 from support.service import Service
 

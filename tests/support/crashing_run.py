@@ -23,7 +23,14 @@ EFFECTS = ["first", "second", "third"]
 # Each process is a fork of one that has done the imports, which keeps a matrix of them quick.
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
-    ["pytest", "handrail._agent", "cel_expr_python.cel", "jsonschema", "psycopg_pool", "opentelemetry.trace"]
+    [
+        "pytest",
+        "handrail._agent.agent",
+        "cel_expr_python.cel",
+        "jsonschema",
+        "psycopg_pool",
+        "opentelemetry.trace",
+    ]
 )
 
 

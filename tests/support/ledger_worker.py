@@ -8,7 +8,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from handrail_action_kernel import ActionKernel, Decision, PhaseError, Store, StoreError, Tool, _ledger
+from handrail_action_kernel import ActionKernel, Decision, PhaseError, Store, StoreError, Tool
+from handrail_action_kernel._ledger import ledger as _ledger
 from handrail_action_kernel._store import streams
 
 

@@ -10,22 +10,23 @@ from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
-from . import _approvals, _outcome
-from ._action import Action, Observation
-from ._contract import ActionContract, check_choice
-from ._driver import Driver, Overtaken
-from ._errors import DeclarationError, InputError, PhaseError
-from ._gate import Checker, Gate
-from ._guard import find_waiting, guarded
-from ._history import fold, then, wrong_phase
-from ._ledger import PREFIX
-from ._phases import PHASES
-from ._proposal import Job, check_same, propose
-from ._registry import ToolRegistry, default_registry
+from ._actions.action import Action, Observation
+from ._actions.contract import ActionContract, check_choice
+from ._actions.history import fold, then, wrong_phase
+from ._actions.phases import PHASES
+from ._base.errors import DeclarationError, InputError, PhaseError
+from ._base.threads import run_blocking
+from ._execute import outcome as _outcome
+from ._execute.guard import find_waiting, guarded
+from ._execute.steps import Driver, Overtaken
+from ._gate.protocol import Checker, Gate
+from ._ledger import approvals as _approvals
+from ._ledger.ledger import PREFIX
 from ._store.rows import Event
 from ._store.store import Store
-from ._threads import run_blocking
-from ._tool import Tool
+from ._tools.proposal import Job, check_same, propose
+from ._tools.registry import ToolRegistry, default_registry
+from ._tools.tool import Tool
 
 if TYPE_CHECKING:
     from ._sandbox import Sandbox

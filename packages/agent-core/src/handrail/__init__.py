@@ -23,7 +23,19 @@ if TYPE_CHECKING:
     from handrail_skills import load_skills as load_skills
     from handrail_templates import TemplateEngine as TemplateEngine
 
-    from ._agent import Agent as Agent
+    from ._agent.agent import Agent as Agent
+    from ._agent.skillful import SkillfulAgent as SkillfulAgent
+    from ._base.errors import ConfigurationError as ConfigurationError
+    from ._base.errors import HandrailError as HandrailError
+    from ._base.errors import ProviderError as ProviderError
+    from ._base.errors import RunError as RunError
+    from ._base.files import StorageError as StorageError
+    from ._base.messages import Image as Image
+    from ._base.messages import ModelRequest as ModelRequest
+    from ._base.messages import Reply as Reply
+    from ._base.messages import ToolCall as ToolCall
+    from ._base.messages import ToolResult as ToolResult
+    from ._base.messages import UserMessage as UserMessage
     from ._code import execute_python as execute_python
     from ._connectors.auth import ApiKey as ApiKey
     from ._connectors.auth import BearerToken as BearerToken
@@ -34,91 +46,79 @@ if TYPE_CHECKING:
     from ._connectors.registry import ConnectorRegistry as ConnectorRegistry
     from ._connectors.registry import Identity as Identity
     from ._connectors.registry import default_registry as default_registry
-    from ._errors import ConfigurationError as ConfigurationError
-    from ._errors import HandrailError as HandrailError
-    from ._errors import ProviderError as ProviderError
-    from ._errors import RunError as RunError
     from ._fleet.client import Fleet as Fleet
-    from ._inbox.inbox import Inbox as Inbox
-    from ._instructions import compose_instructions as compose_instructions
-    from ._mcp import MCPServer as MCPServer
-    from ._middleware import Middleware as Middleware
-    from ._middleware import RunInfo as RunInfo
-    from ._models.messages import Image as Image
-    from ._models.messages import ModelRequest as ModelRequest
-    from ._models.messages import Reply as Reply
-    from ._models.messages import ToolCall as ToolCall
-    from ._models.messages import ToolResult as ToolResult
-    from ._models.messages import UserMessage as UserMessage
+    from ._journal.waits import Pending as Pending
+    from ._run.instructions import compose_instructions as compose_instructions
     from ._run.limits import Limits as Limits
-    from ._run.pending import Pending as Pending
+    from ._run.middleware import Middleware as Middleware
+    from ._run.middleware import RunInfo as RunInfo
     from ._run.result import RunResult as RunResult
-    from ._skillful import SkillfulAgent as SkillfulAgent
-    from ._storage.files import StorageError as StorageError
-    from ._storage.media import image_tool as image_tool
-    from ._storage.media import speech_tool as speech_tool
-    from ._storage.user_data import UserData as UserData
+    from ._tools.mcp import MCPServer as MCPServer
+    from ._tools.media import image_tool as image_tool
+    from ._tools.media import speech_tool as speech_tool
+    from ._users.data import UserData as UserData
     from ._views.audit import AuditEntry as AuditEntry
     from ._views.events import RunEvent as RunEvent
     from ._views.metrics import Metrics as Metrics
+    from ._web.inbox.inbox import Inbox as Inbox
 
 # Each name is imported on first use, so that a program pays only for the parts that it names.
 _EXPORTS = {
-    "Agent": "._agent",
+    "Agent": "._agent.agent",
     "ApiKey": "._connectors.auth",
     "ApprovalError": "handrail_action_kernel",
     "AuditEntry": "._views.audit",
     "BearerToken": "._connectors.auth",
-    "ConfigurationError": "._errors",
+    "ConfigurationError": "._base.errors",
     "Connector": "._connectors.connector",
     "ConnectorError": "._connectors.errors",
     "ConnectorRegistry": "._connectors.registry",
     "Decision": "handrail_action_kernel",
     "Fleet": "._fleet.client",
-    "HandrailError": "._errors",
+    "HandrailError": "._base.errors",
     "Identity": "._connectors.registry",
-    "Image": "._models.messages",
-    "Inbox": "._inbox.inbox",
+    "Image": "._base.messages",
+    "Inbox": "._web.inbox.inbox",
     "Limits": "._run.limits",
-    "MCPServer": "._mcp",
+    "MCPServer": "._tools.mcp",
     "Metrics": "._views.metrics",
-    "Middleware": "._middleware",
-    "ModelRequest": "._models.messages",
+    "Middleware": "._run.middleware",
+    "ModelRequest": "._base.messages",
     "OAuth": "._connectors.auth",
     "OutcomeUnknown": "handrail_action_kernel",
-    "Pending": "._run.pending",
+    "Pending": "._journal.waits",
     "PhaseError": "handrail_action_kernel",
     "Policy": "handrail_action_kernel",
     "Precondition": "handrail_action_kernel",
-    "ProviderError": "._errors",
-    "Reply": "._models.messages",
-    "RunError": "._errors",
+    "ProviderError": "._base.errors",
+    "Reply": "._base.messages",
+    "RunError": "._base.errors",
     "RunEvent": "._views.events",
-    "RunInfo": "._middleware",
+    "RunInfo": "._run.middleware",
     "RunResult": "._run.result",
     "Sandbox": "handrail_action_kernel",
     "Schema": "handrail_delegation_schema",
     "SignInError": "._connectors.errors",
     "SkillRegistry": "handrail_skills",
-    "SkillfulAgent": "._skillful",
-    "StorageError": "._storage.files",
+    "SkillfulAgent": "._agent.skillful",
+    "StorageError": "._base.files",
     "TemplateEngine": "handrail_templates",
     "Tool": "handrail_action_kernel",
-    "ToolCall": "._models.messages",
+    "ToolCall": "._base.messages",
     "ToolContext": "handrail_action_kernel",
     "ToolError": "handrail_action_kernel",
-    "ToolResult": "._models.messages",
-    "UserData": "._storage.user_data",
-    "UserMessage": "._models.messages",
-    "compose_instructions": "._instructions",
+    "ToolResult": "._base.messages",
+    "UserData": "._users.data",
+    "UserMessage": "._base.messages",
+    "compose_instructions": "._run.instructions",
     "compose_middleware": "handrail_skills",
     "compose_tools": "handrail_skills",
     "default_registry": "._connectors.registry",
     "execute_python": "._code",
-    "image_tool": "._storage.media",
+    "image_tool": "._tools.media",
     "load_skill": "handrail_skills",
     "load_skills": "handrail_skills",
-    "speech_tool": "._storage.media",
+    "speech_tool": "._tools.media",
     "tool": "handrail_action_kernel",
 }
 

@@ -11,12 +11,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from handrail import _background
-from handrail._errors import ProviderError
-from handrail._models.messages import Message, ModelRequest, Reply, ToolCall, Usage
-from handrail._run.events import load_reply
-from handrail._run.journal import read_events
-from handrail._run.state import size_of
+from handrail._base import background as _background
+from handrail._base.errors import ProviderError
+from handrail._base.messages import Message, ModelRequest, Reply, ToolCall, Usage
+from handrail._journal.events import load_reply
+from handrail._journal.journal import read_events
+from handrail._journal.state import size_of
 from handrail_action_kernel import Store
 
 __all__ = ["ScriptedModel", "call", "replay"]

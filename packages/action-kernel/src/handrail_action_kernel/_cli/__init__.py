@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from .._errors import KernelError
-from .._printable import printable_lines
+from .._base.errors import KernelError
+from .._base.printable import printable_lines
 
 # Name -> (module, help). Only the chosen module is imported. It has configure(parser) and run(args) -> int.
 COMMANDS = {

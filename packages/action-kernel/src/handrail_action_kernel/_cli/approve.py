@@ -6,12 +6,12 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
-from .._errors import InputError
+from .._base.errors import InputError
 from .display import report
 from .options import add_decision, person, with_kernel
 
 if TYPE_CHECKING:
-    from .._action import Action
+    from .._actions.action import Action
     from .._kernel import ActionKernel
 
 

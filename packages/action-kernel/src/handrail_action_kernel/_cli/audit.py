@@ -10,13 +10,13 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from .._errors import ActionNotFoundError, KernelError, StoreError
-from .._phases import MOVES, PHASES
-from .._printable import printable
+from .._actions.phases import MOVES, PHASES
+from .._base.errors import ActionNotFoundError, KernelError, StoreError
+from .._base.printable import printable
+from .._ledger.verify import verify
 from .._store.database import Database
 from .._store.rows import Event, check_names, stamp
 from .._store.streams import ACTIONS, EVENT_COLUMNS, to_event
-from .._store.verify import verify
 from .display import moment, readable
 from .options import add_json, add_store, open_store
 

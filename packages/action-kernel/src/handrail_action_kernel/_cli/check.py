@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import sys
 
+from .._base.printable import printable, printable_lines
 from .._policy import Policy, PolicyError
-from .._printable import printable, printable_lines
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,10 +7,10 @@ import json
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from .._printable import printable_lines
+from .._base.printable import printable_lines
 
 if TYPE_CHECKING:
-    from .._action import Action
+    from .._actions.action import Action
 
 
 def moment(at: datetime) -> str:

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 import anyio
 
-from .._printable import printable_lines
+from .._base.printable import printable_lines
 from .._sandbox.trial import Finding, examine
 
 

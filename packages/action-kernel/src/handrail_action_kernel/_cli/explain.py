@@ -7,13 +7,13 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from .._decision import Decision
-from .._errors import InputError
+from .._actions.decision import Decision
+from .._actions.values import freeze
+from .._base.errors import InputError
+from .._base.printable import printable_lines
+from .._ledger.review import Answer, answers, enforced, recorded
 from .._policy import Policy
-from .._policy.review import Answer, answers, enforced, recorded
 from .._policy.rules import imagined_call
-from .._printable import printable_lines
-from .._values import freeze
 from .check import add_root
 from .options import add_json, add_store, with_kernel
 

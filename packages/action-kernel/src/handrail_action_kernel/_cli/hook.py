@@ -12,7 +12,7 @@ import threading
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from .._printable import printable_lines
+from .._base.printable import printable_lines
 
 _MAX_INPUT_BYTES = 64_000_000
 

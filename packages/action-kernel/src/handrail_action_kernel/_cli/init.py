@@ -10,11 +10,11 @@ from typing import Any
 
 import anyio
 
-from .._errors import KernelError
+from .._base.errors import KernelError
+from .._base.printable import printable
 from .._kernel import ActionKernel
+from .._ledger.review import past_actions
 from .._policy import drafts
-from .._policy.review import past_actions
-from .._printable import printable
 from .mcp_server import add_server, connect, server_name
 from .options import add_store, with_kernel
 

@@ -14,7 +14,7 @@ import anyio
 import anyio.from_thread
 import anyio.lowlevel
 
-from .._errors import KernelError
+from .._base.errors import KernelError
 from .._policy import Policy
 from .mcp_server import add_server, connect, server_name
 from .options import add_store

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
-from .._errors import KernelError
+from .._base.errors import KernelError
 
 _MAX_EVENT_BYTES = 64_000_000
 

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from .._errors import ApprovalError, StoreError
-from .._printable import printable
+from .._base.errors import ApprovalError, StoreError
+from .._base.printable import printable
 from .._store.location import default_store
 
 if TYPE_CHECKING:
@@ -67,8 +67,8 @@ def with_kernel(
     args: argparse.Namespace, work: Callable[[ActionKernel], Awaitable[T]], *, may_be_missing: bool = False
 ) -> T:
     """Run ``work`` with a kernel on the named store. It has no gate and no tools, so it can run nothing."""
+    from .._base.threads import run_blocking
     from .._kernel import ActionKernel
-    from .._threads import run_blocking
 
     store = open_store(args.store, may_be_missing=may_be_missing)
 

@@ -7,12 +7,12 @@ import json
 from collections import Counter
 from dataclasses import asdict
 
-from .._action import Action
-from .._decision import Decision
+from .._actions.action import Action
+from .._actions.decision import Decision
+from .._base.printable import printable_lines
 from .._kernel import ActionKernel
+from .._ledger.review import enforced, past_actions, recorded
 from .._policy import Policy
-from .._policy.review import enforced, past_actions, recorded
-from .._printable import printable_lines
 from .check import add_root, counted
 from .display import moment, readable
 from .options import add_json, add_store, with_kernel

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from .._errors import KernelError
+from .._base.errors import KernelError
 
 MAX_BYTES = 10_000_000
 MAX_DEPTH = 64

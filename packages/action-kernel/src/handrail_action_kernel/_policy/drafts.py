@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._printable import printable
+from .._base.printable import printable
 
 if TYPE_CHECKING:
-    from .._action import Action
+    from .._actions.action import Action
 
 _COMMENT_WIDTH = 200
 _MAX_INPUT_NAMES = 50

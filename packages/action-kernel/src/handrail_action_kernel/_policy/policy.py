@@ -10,12 +10,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from .._decision import Decision
+from .._actions.decision import Decision
 from .document import MAX_BYTES, PolicyError, parse
 from .rules import VERDICTS, Rule, read_example, read_rules
 
 if TYPE_CHECKING:
-    from .._action import Action
+    from .._actions.action import Action
 
 StrPath = str | os.PathLike[str]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, cast
 
-from .._decision import Decision
+from .._actions.decision import Decision
 from . import facts
 from .document import Node, pasted
 

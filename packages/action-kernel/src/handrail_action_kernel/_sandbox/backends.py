@@ -6,14 +6,14 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any, Protocol
 
-from .._errors import SandboxError
+from .._base.errors import SandboxError
 from . import bubblewrap, landlock, seatbelt, seccomp
 from .config import Sandbox
 from .layout import Layout
 from .paths import project_root
 
 if TYPE_CHECKING:
-    from .._tool import Tool
+    from .._tools.tool import Tool
 
 
 class Backend(Protocol):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
-from .._errors import SandboxError
+from .._base.errors import SandboxError
 
 StrPath: TypeAlias = "str | os.PathLike[str]"
 BackendName = Literal["bubblewrap", "landlock", "sandbox-exec"]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from .paths import real
 
 if TYPE_CHECKING:
-    from .._tool import Tool
+    from .._tools.tool import Tool
 
 
 def source_files(tool: Tool) -> list[Path]:

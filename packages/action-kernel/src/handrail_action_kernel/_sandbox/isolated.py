@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from .._errors import OutcomeUnknown, SandboxError, ToolError, ToolSuspended
+from .._base.errors import OutcomeUnknown, SandboxError, ToolError, ToolSuspended
 from .config import Sandbox
 from .imports import importable, loaded_modules
 from .packing import pack
@@ -20,8 +20,8 @@ from .process import Launch, run_confined, run_process
 from .result import CommandResult, SandboxLimitError
 
 if TYPE_CHECKING:
-    from .._context import ToolContext
-    from .._tool import Tool
+    from .._tools.context import ToolContext
+    from .._tools.tool import Tool
 
 _BOOTSTRAP = str(PACKAGE / "_sandbox" / "bootstrap.py")
 _LAST_CHARACTERS = 2_000

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
-from .._errors import SandboxError
+from .._base.errors import SandboxError
 from .config import Sandbox
 from .paths import installed, links, own_files, project_root, python_environment, real, secret_matcher
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
-from .._errors import SandboxError
-from .._signature import Signature
-from .._tool import Tool
+from .._base.errors import SandboxError
+from .._tools.signature import Signature
+from .._tools.tool import Tool
 from .worker import find_code, own_environment
 
 

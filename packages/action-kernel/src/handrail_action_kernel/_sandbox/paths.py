@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from .._errors import SandboxError
+from .._base.errors import SandboxError
 from .config import Sandbox
 
 PACKAGE = Path(os.path.realpath(__file__)).parent.parent

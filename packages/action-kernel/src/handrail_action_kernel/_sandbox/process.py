@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from .._errors import SandboxError
+from .._base.errors import SandboxError
 from . import programs
 from .backends import BACKENDS, check
 from .config import Sandbox, StrPath, absolute
@@ -22,7 +22,7 @@ from .result import CommandResult
 from .session import Handler, Session
 
 if TYPE_CHECKING:
-    from .._tool import Tool
+    from .._tools.tool import Tool
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .._errors import SandboxError
+from .._base.errors import SandboxError
 from .paths import real
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import SandboxError
+from .._base.errors import SandboxError
 
 
 @dataclass(frozen=True)

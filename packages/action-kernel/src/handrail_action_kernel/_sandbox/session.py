@@ -15,7 +15,7 @@ import anyio
 from anyio.abc import ByteReceiveStream, Process, UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from .._errors import SandboxError
+from .._base.errors import SandboxError
 from .config import Sandbox
 from .paths import PACKAGE
 from .result import CommandResult, SandboxLimitError

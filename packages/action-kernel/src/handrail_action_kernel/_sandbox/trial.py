@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._errors import SandboxError
-from .._tool import Tool
+from .._base.errors import SandboxError
+from .._tools.tool import Tool
 from .backends import BACKENDS, problem
 from .config import Sandbox
 from .process import run_process

@@ -14,9 +14,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from .._context import ToolContext
-from .._errors import OutcomeUnknown, SandboxError, ToolError, ToolSuspended
-from .._tool import Tool
+from .._base.errors import OutcomeUnknown, SandboxError, ToolError, ToolSuspended
+from .._tools.context import ToolContext
+from .._tools.tool import Tool
 from .config import Sandbox, StrPath
 from .result import CommandResult, SandboxLimitError
 
@@ -90,7 +90,7 @@ def _declare(packed: bytes) -> Tool:
 
 
 def _describe(error: BaseException) -> dict[str, Any]:
-    from .._outcome import cause_of, failure_text
+    from .._execute.outcome import cause_of, failure_text
 
     error = cause_of(error)
     if isinstance(error, ToolSuspended):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._errors import StoreError
+from .._base.errors import StoreError
 from .database import Database, Sql, marks
 from .holder import is_dead
 

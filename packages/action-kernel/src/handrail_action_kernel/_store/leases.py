@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from .._errors import LeaseHeldError, LeaseLostError, StoreError
+from .._base.errors import LeaseHeldError, LeaseLostError, StoreError
 from .database import Database, Sql, marks
 from .holder import is_dead, this_process
 from .rows import Lease

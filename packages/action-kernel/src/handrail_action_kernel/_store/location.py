@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from .._errors import StoreError
+from .._base.errors import StoreError
 
 
 def default_store() -> str:

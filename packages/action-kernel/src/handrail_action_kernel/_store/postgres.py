@@ -14,8 +14,8 @@ from typing import Any
 import anyio
 from anyio.lowlevel import RunVar
 
-from .._errors import StoreError
-from .._threads import in_thread
+from .._base.errors import StoreError
+from .._base.threads import in_thread
 from .database import PATIENCE, Sql, T, pauses
 from .schema import migrate, steps_due
 

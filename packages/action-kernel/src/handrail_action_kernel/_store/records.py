@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from .._errors import ConflictError
-from .._json import parse
+from .._base.errors import ConflictError
+from .._base.json import parse
 from .database import Sql
 from .rows import Record, stamp
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from .._errors import StoreError
-from .._json import dumps
+from .._base.errors import StoreError
+from .._base.json import dumps
 
 MAX_NAME_BYTES = 1000
 MAX_VALUE_BYTES = 256_000_000

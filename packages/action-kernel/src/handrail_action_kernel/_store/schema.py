@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._errors import StoreError
+from .._base.errors import StoreError
 from .database import Sql
 
 # Step n turns format n - 1 into format n. A released step never changes: add another.

@@ -18,7 +18,7 @@ from typing import Any
 
 import anyio
 
-from .._errors import StoreError
+from .._base.errors import StoreError
 from .database import PATIENCE, Sql, T, pauses
 from .schema import migrate, steps_due
 

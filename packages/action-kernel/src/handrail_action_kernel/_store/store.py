@@ -12,8 +12,8 @@ from typing import Any
 
 import anyio
 
-from .._errors import StoreError
-from .._threads import in_background, in_thread
+from .._base.errors import StoreError
+from .._base.threads import in_background, in_thread
 from . import leases, records, streams
 from .database import Database, Sql
 from .location import locate

@@ -8,8 +8,8 @@ from hashlib import sha256
 from json.encoder import encode_basestring_ascii as quote
 from typing import Any, NamedTuple
 
-from .._errors import ConflictError
-from .._json import parse
+from .._base.errors import ConflictError
+from .._base.json import parse
 from .database import Sql
 from .rows import Event
 

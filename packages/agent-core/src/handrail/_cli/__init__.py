@@ -10,7 +10,7 @@ import re
 import sys
 from importlib import import_module
 
-from handrail._errors import HandrailError
+from handrail._base.errors import HandrailError
 from handrail_action_kernel import KernelError, printable, run_command
 
 # Name -> help. Each is a module here, with configure(parser) and run(args); only the chosen one is imported.

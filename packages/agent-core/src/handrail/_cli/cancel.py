@@ -7,10 +7,10 @@ import argparse
 import anyio
 
 from handrail._cli import options
+from handrail._journal.events import root_of
+from handrail._journal.journal import fold, read_events, read_state
+from handrail._journal.signals import POLL_SECONDS, Control
 from handrail._run import closing
-from handrail._run.control import POLL_SECONDS, Control
-from handrail._run.events import root_of
-from handrail._run.journal import fold, read_events, read_state
 
 _WAIT_SECONDS = 5
 

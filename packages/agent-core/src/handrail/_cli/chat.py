@@ -6,8 +6,8 @@ import argparse
 import secrets
 import sys
 
+from handrail._base.errors import ProviderError, RunError
 from handrail._cli import console, lines, options
-from handrail._errors import ProviderError, RunError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

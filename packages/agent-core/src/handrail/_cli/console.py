@@ -7,13 +7,13 @@ import json
 import sys
 from typing import Any
 
-from handrail._agent import Agent
-from handrail._background import block_on
+from handrail._agent.agent import Agent
+from handrail._base.background import block_on
 from handrail._cli import lines
 from handrail._cli.options import command_line, login_name, print_json, prints_aside
-from handrail._run.journal import read_state
+from handrail._journal.journal import read_state
+from handrail._journal.waits import Pending
 from handrail._run.outcomes import REFUSED, as_text
-from handrail._run.pending import Pending
 from handrail._run.result import RunResult
 from handrail._run.scope import Order
 from handrail._views.audit import actions_of

@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 
-from handrail._background import block_on
+from handrail._agent.folder import load_folder
+from handrail._base.background import block_on
+from handrail._base.errors import RunError
 from handrail._cli import console, options
-from handrail._errors import RunError
-from handrail._folder import load_folder
-from handrail._run.events import root_of
-from handrail._run.journal import read_events
+from handrail._journal.events import root_of
+from handrail._journal.journal import read_events
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,8 +7,8 @@ import json
 import shlex
 from pathlib import Path
 
+from handrail._base.errors import ConfigurationError
 from handrail._cli import options
-from handrail._errors import ConfigurationError
 from handrail_action_kernel import printable
 
 _AGENT = """\

@@ -12,11 +12,11 @@ import sys
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from handrail._errors import ConfigurationError
+from handrail._base.errors import ConfigurationError
 from handrail_action_kernel import Store, default_store
 
 if TYPE_CHECKING:
-    from handrail._agent import Agent
+    from handrail._agent.agent import Agent
 
 _MODEL_FLAGS = ("connector", "model", "base_url", "api_key_env", "tool_calling")
 
@@ -53,7 +53,7 @@ def model_flags(args: argparse.Namespace) -> dict[str, str]:
 
 
 def load_agent(args: argparse.Namespace) -> Agent:
-    from handrail._folder import load_folder
+    from handrail._agent.folder import load_folder
 
     with prints_aside():
         return load_folder(args.path, {"store": open_store(args)}, model_flags(args))

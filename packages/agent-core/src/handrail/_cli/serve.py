@@ -13,10 +13,10 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+from handrail._base.errors import ConfigurationError, RunError
 from handrail._cli import options
-from handrail._errors import ConfigurationError, RunError
-from handrail._inbox.inbox import LOOPBACK, Inbox
-from handrail._run.journal import read_state
+from handrail._journal.journal import read_state
+from handrail._web.inbox.inbox import LOOPBACK, Inbox
 from handrail_action_kernel import Store, printable
 
 TOKEN_VARIABLE = "HANDRAIL_INBOX_TOKEN"
@@ -119,7 +119,7 @@ def _listen(host: str, port: int) -> socket.socket:
 @contextlib.asynccontextmanager
 async def _continuing(folder: str, store: Store) -> AsyncIterator[Wake]:
     """Yield a function that continues one of the folder's runs, with the model that it was started with."""
-    from handrail._folder import load_folder
+    from handrail._agent.folder import load_folder
 
     async with contextlib.AsyncExitStack() as stack:
         plain = await stack.enter_async_context(load_folder(folder, {"store": store}))

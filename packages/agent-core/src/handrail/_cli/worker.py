@@ -9,7 +9,7 @@ import sys
 
 import anyio
 
-from handrail._agent import Agent
+from handrail._agent.agent import Agent
 from handrail._cli import lines, options
 from handrail._fleet.client import CONCURRENCY, GRACE, RECHECK, Fleet
 

@@ -15,8 +15,8 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from handrail._connectors.errors import ConnectorError
 from handrail._connectors.tools import api_tool
 from handrail._connectors.view import READ_METHODS
-from handrail._run.events import inner_key
-from handrail._run.pending import current_action
+from handrail._journal.events import inner_key
+from handrail._journal.waits import current_action
 from handrail._run.scope import CallScope
 from handrail_action_kernel import (
     Action,

@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import anyio
 
+from handrail._base.errors import ConfigurationError
 from handrail._connectors.auth import OAuth
 from handrail._connectors.credentials import Credential, is_shared
 from handrail._connectors.errors import ConnectorError, SignInError
@@ -26,7 +27,6 @@ from handrail._connectors.vault import (
     list_accounts,
     state_tag,
 )
-from handrail._errors import ConfigurationError
 from handrail_action_kernel import Store
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from handrail._errors import ConfigurationError
+from handrail._base.errors import ConfigurationError
 
 _SET_BY_THE_FLOW = {
     *("client_id", "client_secret", "code_challenge", "code_challenge_method"),

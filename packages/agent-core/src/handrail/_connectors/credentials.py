@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import anyio
 
-from handrail import _background
+from handrail._base import background as _background
 from handrail._connectors.auth import OAuth
 from handrail._connectors.connector import Connector
 from handrail._connectors.errors import ConnectorError

@@ -1,6 +1,6 @@
 """What goes wrong with connectors."""
 
-from handrail._errors import ConfigurationError, HandrailError
+from handrail._base.errors import ConfigurationError, HandrailError
 from handrail_action_kernel import ToolError
 
 

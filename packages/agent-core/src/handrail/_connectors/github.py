@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, quote, urlencode
 
+from handrail._base.files import BINARY
 from handrail._connectors.errors import ConnectorError
 from handrail._connectors.operation import Caller, Operation
 from handrail._connectors.rate_limits import RateLimited
-from handrail._storage.files import BINARY
-from handrail._storage.results import keep
+from handrail._tools.results import keep
 
 if TYPE_CHECKING:
     from handrail._connectors.http import Response

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from handrail._errors import ConfigurationError
+from handrail._base.errors import ConfigurationError
 
 DEFAULT_ACCOUNT = "default"
 MAX_ACCOUNT_ID = 320

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from urllib.parse import unquote, urlsplit
 
+from handrail._base.errors import ConfigurationError
 from handrail._connectors.connector import Connector
 from handrail._connectors.errors import ConnectorError
-from handrail._errors import ConfigurationError
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 # Servers differ in what they read as "..": some split at "\", and some drop ";x" or spaces after it.

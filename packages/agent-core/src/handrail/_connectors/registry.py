@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from handrail._base.errors import ConfigurationError
 from handrail._connectors.accounts import Accounts
 from handrail._connectors.auth import ApiKey, BearerToken, OAuth
 from handrail._connectors.cipher import KEYS_VARIABLE, Cipher
@@ -19,7 +20,6 @@ from handrail._connectors.paths import check_base_url
 from handrail._connectors.rate_limits import RateLimits
 from handrail._connectors.vault import check_token, reseal_all
 from handrail._connectors.view import ConnectorView
-from handrail._errors import ConfigurationError
 
 if TYPE_CHECKING:
     from handrail_action_kernel import Store

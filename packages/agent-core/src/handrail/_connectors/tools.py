@@ -9,7 +9,7 @@ from handrail._connectors.errors import ConnectorError
 from handrail._connectors.identity import Identity
 from handrail._connectors.operation import Caller, Operation
 from handrail._connectors.view import READ_METHODS, WRITE_METHODS, ConnectorInfo, ConnectorView
-from handrail._storage.results import keep
+from handrail._tools.results import keep
 
 if TYPE_CHECKING:
     from handrail._connectors.http import Response

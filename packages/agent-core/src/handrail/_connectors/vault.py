@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from handrail._errors import ConfigurationError
-from handrail._storage.files import user_prefix
+from handrail._base.errors import ConfigurationError
+from handrail._base.files import user_prefix
 from handrail_action_kernel import ConflictError
 
 if TYPE_CHECKING:

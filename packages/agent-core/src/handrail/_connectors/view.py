@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from handrail._base.errors import ConfigurationError
 from handrail._connectors.connector import Connector
 from handrail._connectors.credentials import Credential, SignInNeeded, is_shared
 from handrail._connectors.errors import ConnectorError
 from handrail._connectors.identity import DEFAULT_ACCOUNT, Identity, permitted_accounts
 from handrail._connectors.vault import Slot, Token, list_accounts
-from handrail._errors import ConfigurationError
 from handrail_action_kernel import ToolSuspended
 
 if TYPE_CHECKING:

@@ -7,15 +7,15 @@ from typing import Any, Unpack
 
 import anyio
 
-from handrail._agent import Agent, RunOptions
-from handrail._errors import ConfigurationError, RunError
+from handrail._agent.agent import Agent, RunOptions
+from handrail._base.errors import ConfigurationError, RunError
 from handrail._fleet.turn import IDLE, Turns, can_move, given_up, waits_of
-from handrail._run.control import POLL_SECONDS, Control
+from handrail._journal.events import stream_of
+from handrail._journal.journal import DUE, ROSTER, fold, read_events, read_state
+from handrail._journal.signals import POLL_SECONDS, Control
+from handrail._journal.state import RunState
 from handrail._run.driver import check_same_run, record
-from handrail._run.events import stream_of
-from handrail._run.journal import DUE, ROSTER, fold, read_events, read_state
 from handrail._run.result import RunResult, result_of
-from handrail._run.state import RunState
 from handrail._views.events import RunEvent
 from handrail_action_kernel import Action
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from handrail._blueprint import Blueprint
-from handrail._errors import HandrailError, ProviderError
-from handrail._run.control import Control
+from handrail._base.errors import HandrailError, ProviderError
+from handrail._journal.events import stream_of
+from handrail._journal.journal import DUE, ROSTER, read_state
+from handrail._journal.signals import Control
+from handrail._journal.state import RunState
+from handrail._journal.waits import Pending, pending_of
+from handrail._run.blueprint import Blueprint
 from handrail._run.driver import drive
-from handrail._run.events import stream_of
-from handrail._run.journal import DUE, ROSTER, read_state
-from handrail._run.pending import Pending, pending_of
 from handrail._run.scope import Order
-from handrail._run.state import RunState
 from handrail_action_kernel import ActionKernel, ConflictError, LeaseHeldError, Record, Store, StoreError
 
 IDLE = "idle"

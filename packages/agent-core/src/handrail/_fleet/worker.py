@@ -13,11 +13,11 @@ import anyio
 from temporalio import activity
 from temporalio.worker import Worker
 
-from handrail._errors import HandrailError
+from handrail._base.errors import HandrailError
 from handrail._fleet.dispatch import PATIENCE, Dispatcher
 from handrail._fleet.turn import Turns
 from handrail._fleet.workflow import TURN, RunWorkflow, queue_of
-from handrail._run.journal import DUE, ROSTER
+from handrail._journal.journal import DUE, ROSTER
 from handrail_action_kernel import LeaseHeldError, StoreError
 
 SWEEP_SECONDS = 30.0

@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 
 import anyio
 
+from handrail._base.errors import ConfigurationError, ContextOverflowError, ProviderError
 from handrail._connectors.connector import Connector
-from handrail._errors import ConfigurationError, ContextOverflowError, ProviderError
 from handrail._models.clients import Clients
 from handrail._models.failures import Failure
 from handrail._models.settings import Settings

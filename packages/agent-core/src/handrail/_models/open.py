@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from handrail._base.errors import ConfigurationError
+from handrail._base.messages import Model
 from handrail._connectors.connector import Connector
-from handrail._errors import ConfigurationError
-from handrail._models.messages import Model
 from handrail._models.settings import Settings
 from handrail._models.vendors import VENDORS
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from handrail._models.messages import Usage
+from handrail._base.messages import Usage
 from handrail._models.vendors import VENDORS
 
 

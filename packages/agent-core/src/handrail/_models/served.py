@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 
+from handrail._base.errors import ConfigurationError
+from handrail._base.messages import Message, ModelRequest, Reply
 from handrail._connectors.connector import Connector
-from handrail._errors import ConfigurationError
 from handrail._models.endpoint import Endpoint, api_of
 from handrail._models.failures import Failure
 from handrail._models.formats.anthropic import AnthropicMessages
@@ -14,7 +15,6 @@ from handrail._models.formats.base import Format, Turn
 from handrail._models.formats.chat import ChatCompletions
 from handrail._models.formats.constrained import Constrained
 from handrail._models.formats.responses import Responses
-from handrail._models.messages import Message, ModelRequest, Reply
 from handrail._models.settings import Settings
 
 log = logging.getLogger("handrail.models")

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from handrail._errors import ConfigurationError
+from handrail._base.errors import ConfigurationError
 
 _WRITTEN_BY_THE_AGENT = ("model", "messages", "input", "system", "instructions", "tools", "stream")
 _SMALLEST = {"max_tokens": 1, "context_window": 1, "max_retries": 0}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from handrail._models.messages import Reply, ToolSpec
-from handrail._run.events import NewEvent
+from handrail._base.messages import Reply, ToolSpec
+from handrail._journal.events import NewEvent
 from handrail_delegation_schema import Schema
 
 MAX_PROBLEMS_SHOWN = 20

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import anyio
 
-from handrail._models.messages import ToolCall, ToolResult
+from handrail._base.messages import ToolCall, ToolResult
+from handrail._journal.events import child_run_id, root_of, stream_of
+from handrail._journal.journal import INDEX, Journal, descendants, read_state
+from handrail._journal.signals import WISHES, Control
+from handrail._journal.state import RunState
+from handrail._journal.waits import current_action
 from handrail._run import outcomes
 from handrail._run.answers import finished
-from handrail._run.control import WISHES, Control
-from handrail._run.events import child_run_id, root_of, stream_of
-from handrail._run.journal import INDEX, Journal, descendants, read_state
 from handrail._run.limits import Limits
-from handrail._run.pending import current_action
-from handrail._run.state import RunState
 from handrail_action_kernel import Action, ActionKernel, LeaseHeldError
 
 CANCELLED = "The run was cancelled."

@@ -9,10 +9,10 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Sequence
 
-from handrail._models.messages import Message, Reply, ToolResult, UserMessage
-from handrail._run import events
-from handrail._run.events import NewEvent
-from handrail._run.state import CHARS_PER_TOKEN, RunState, size_of
+from handrail._base.messages import Message, Reply, ToolResult, UserMessage
+from handrail._journal import events
+from handrail._journal.events import NewEvent
+from handrail._journal.state import CHARS_PER_TOKEN, RunState, size_of
 
 FULL = 0.8
 """The share of the window at which a history is compacted."""

@@ -7,12 +7,9 @@ import logging
 
 import anyio
 
-from handrail._blueprint import Blueprint
-from handrail._errors import HandrailError, RunError
-from handrail._run import closing, events, sessions
-from handrail._run.asking import update_tools
-from handrail._run.control import POLL_SECONDS, Control
-from handrail._run.journal import (
+from handrail._base.errors import HandrailError, RunError
+from handrail._journal import events, sessions
+from handrail._journal.journal import (
     ROSTER,
     Journal,
     enlist,
@@ -22,12 +19,16 @@ from handrail._run.journal import (
     read_events,
     read_state,
 )
+from handrail._journal.signals import POLL_SECONDS, Control
+from handrail._journal.state import RunState
+from handrail._journal.waits import pending_of
+from handrail._run import closing
+from handrail._run.blueprint import Blueprint
 from handrail._run.loop import loop
-from handrail._run.pending import pending_of
+from handrail._run.model_step import update_tools
 from handrail._run.result import RunResult, result_of
 from handrail._run.scope import Order, Scope
-from handrail._run.state import RunState
-from handrail._views import traces
+from handrail._tracing import spans as traces
 from handrail_action_kernel import ActionKernel, KernelError, Lease, LeaseHeldError, LeaseLostError
 
 log = logging.getLogger("handrail")

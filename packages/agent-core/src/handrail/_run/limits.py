@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
 
-from handrail._errors import ConfigurationError
-from handrail._models.messages import Usage
+from handrail._base.errors import ConfigurationError
+from handrail._base.messages import Usage
 
 _MAY_BE_NONE = {"steps", "tokens", "cost", "time"}
 

@@ -7,10 +7,10 @@ from typing import Literal
 import anyio
 import anyio.lowlevel
 
-from handrail._run import calls
+from handrail._journal.waits import pending_of
+from handrail._run import tool_step as calls
 from handrail._run.answers import finished, judge
-from handrail._run.asking import ask_model, update_tools
-from handrail._run.pending import pending_of
+from handrail._run.model_step import ask_model, update_tools
 from handrail._run.scope import Scope
 
 Stop = Literal["cancel", "pause"]

@@ -6,10 +6,10 @@ import dataclasses
 import json
 from typing import Any
 
-from handrail._models.messages import Image, ToolCall, ToolResult
-from handrail._run import events
-from handrail._run.events import NewEvent
-from handrail._run.state import OpenCall
+from handrail._base.messages import Image, ToolCall, ToolResult
+from handrail._journal import events
+from handrail._journal.events import NewEvent
+from handrail._journal.state import OpenCall
 from handrail_action_kernel import Action
 
 _IMAGE = "$image"

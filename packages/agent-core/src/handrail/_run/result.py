@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from handrail._errors import RunError
+from handrail._base.errors import RunError
+from handrail._journal.state import RunState
+from handrail._journal.waits import Pending, describe
 from handrail._run.answers import AnswerType
-from handrail._run.pending import Pending, describe
-from handrail._run.state import RunState
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,20 +13,21 @@ from typing import Any
 
 import anyio
 
-from handrail._blueprint import Blueprint
+from handrail._base.files import user_storage
+from handrail._base.messages import UserMessage
 from handrail._connectors.tools import connector_tools
 from handrail._connectors.view import ConnectorView
-from handrail._middleware import RunInfo, hooks
-from handrail._models.messages import UserMessage
-from handrail._run.control import Control
-from handrail._run.events import Json, inner_key, load_reply, root_of
-from handrail._run.journal import Journal, descendants, read_events
+from handrail._journal.events import Json, inner_key, load_reply, root_of
+from handrail._journal.journal import Journal, descendants, read_events
+from handrail._journal.signals import Control
+from handrail._journal.state import RunState
+from handrail._run.blueprint import Blueprint
 from handrail._run.limits import Limits, Spending, under
+from handrail._run.middleware import RunInfo, hooks
 from handrail._run.outcomes import encode_images
-from handrail._run.state import RunState
-from handrail._storage import encode_result, user_storage
 from handrail._tools.default_gate import DefaultGate
-from handrail._views import traces
+from handrail._tools.results import encode_result
+from handrail._tracing import spans as traces
 from handrail_action_kernel import Action, ActionKernel, Tool, ToolContext, strictest
 
 log = logging.getLogger("handrail")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from handrail._errors import ConfigurationError
+from handrail._base.errors import ConfigurationError
 from handrail_action_kernel import Tool, ToolContext
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from handrail._errors import ConfigurationError
-from handrail._models.messages import ToolSpec
+from handrail._base.errors import ConfigurationError
+from handrail._base.messages import ToolSpec
 from handrail_action_kernel import Tool, ToolRegistry
 
 

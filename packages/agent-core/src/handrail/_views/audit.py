@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from handrail._run.events import call_key, inner_key
-from handrail._run.journal import descendants, read_events
+from handrail._journal.events import call_key, inner_key
+from handrail._journal.journal import descendants, read_events
 from handrail._views.events import shown
 from handrail_action_kernel import Action, ActionKernel, ActionNotFoundError, Event, Store, action_id
 

@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 import anyio
 
-from handrail._run.control import POLL_SECONDS, Control, Listener
-from handrail._run.events import EventType, Json, call_key, stream_of
-from handrail._run.journal import is_driven, no_such_run
+from handrail._journal.events import EventType, Json, call_key, stream_of
+from handrail._journal.journal import is_driven, no_such_run
+from handrail._journal.signals import POLL_SECONDS, Control, Listener
+from handrail._journal.waits import current_action
 from handrail._run.outcomes import as_text
-from handrail._run.pending import current_action
 from handrail_action_kernel import ActionKernel, Event, action_id
 
 _STOPS = ("run_finished", "run_waiting", "run_paused", "run_interrupted")

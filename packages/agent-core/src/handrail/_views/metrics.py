@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from handrail._models.messages import Usage
+from handrail._base.messages import Usage
+from handrail._journal.journal import descendants, fold, read_events
 from handrail._models.prices import cost
-from handrail._run.journal import descendants, fold, read_events
 from handrail_action_kernel import Store
 
 

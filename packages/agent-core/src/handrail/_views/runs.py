@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import get_args
 
-from handrail._run.events import root_of
-from handrail._run.journal import INDEX, is_driven
-from handrail._run.state import Status
+from handrail._journal.events import root_of
+from handrail._journal.journal import INDEX, is_driven
+from handrail._journal.state import Status
 from handrail_action_kernel import Store
 
 STATUSES: tuple[str, ...] = get_args(Status)

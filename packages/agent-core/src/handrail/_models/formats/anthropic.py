@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
+from handrail._base.messages import Image, ModelRequest, Reply, ToolCall, ToolResult, Usage, UserMessage
 from handrail._models.failures import Failure
 from handrail._models.formats.base import (
     CUT_OFF,
@@ -24,7 +25,6 @@ from handrail._models.formats.base import (
     parse,
 )
 from handrail._models.formats.toolbox import Toolbox
-from handrail._models.messages import Image, ModelRequest, Reply, ToolCall, ToolResult, Usage, UserMessage
 
 _DEFAULT_MAX_TOKENS = 8192  # The API demands a limit.
 _STOPS: dict[str, Stop] = {

@@ -13,10 +13,10 @@ from typing import Any, ClassVar, Literal
 
 from pydantic_core import from_json
 
+from handrail._base.messages import Message, ModelRequest, Reply, ToolCall, ToolResult, Usage, UserMessage
 from handrail._connectors.connector import Connector
 from handrail._models.failures import Failure
 from handrail._models.formats.toolbox import Toolbox, digest, wire_name
-from handrail._models.messages import Message, ModelRequest, Reply, ToolCall, ToolResult, Usage, UserMessage
 from handrail._models.settings import Settings
 from handrail._models.vendors import VENDORS
 from handrail_delegation_schema import SchemaError

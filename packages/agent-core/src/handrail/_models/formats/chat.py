@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from handrail._base.messages import Image, Message, ModelRequest, Reply, ToolResult, UserMessage
 from handrail._models.formats.base import NOTHING, Format, Json, OnText, Reader, as_text, ask_for_json, dump
 from handrail._models.formats.chat_reader import ChatReader
 from handrail._models.formats.toolbox import Toolbox, WireTool
-from handrail._models.messages import Image, Message, ModelRequest, Reply, ToolResult, UserMessage
 
 _STREAM = b',"stream":true'
 _STREAM_WITH_USAGE = _STREAM + b',"stream_options":{"include_usage":true}'

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from handrail._base.messages import ToolCall, Usage
 from handrail._models.failures import Failure
 from handrail._models.formats.base import CUT_OFF, Json, OnText, Reader, Stop, Turn, as_text, parse
-from handrail._models.messages import ToolCall, Usage
 
 _STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _FAILED = ("error", "insufficient_system_resource")

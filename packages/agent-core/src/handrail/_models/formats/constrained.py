@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from handrail._base.messages import Message, ModelRequest, Reply, ToolCall, ToolResult
 from handrail._models.formats.base import NOTHING, Json, OnText, Reader, Turn, as_text, ask_for_json, parse
 from handrail._models.formats.chat import ChatCompletions, content
 from handrail._models.formats.chat_reader import ChatReader
 from handrail._models.formats.toolbox import Toolbox, WireTool
-from handrail._models.messages import Message, ModelRequest, Reply, ToolCall, ToolResult
 
 _LONGEST_ANSWER = 1000  # Characters. A small model that starts to repeat itself would never stop.
 _LONGEST_REPLY = 2048  # Tokens, for the same reason: a tool's arguments may be unbounded.

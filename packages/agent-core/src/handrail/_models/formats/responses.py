@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from handrail._base.messages import Image, ModelRequest, Reply, ToolCall, ToolResult, Usage, UserMessage
 from handrail._models.failures import Failure
 from handrail._models.formats.base import CUT_OFF, NOTHING, Format, Json, OnText, Reader, Turn, as_text, dump
 from handrail._models.formats.toolbox import Toolbox, WireTool
-from handrail._models.messages import Image, ModelRequest, Reply, ToolCall, ToolResult, Usage, UserMessage
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from handrail._errors import ConfigurationError
-from handrail._models.messages import ToolSpec
+from handrail._base.errors import ConfigurationError
+from handrail._base.messages import ToolSpec
 from handrail_delegation_schema import Schema, SchemaError
 
 _USABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")

@@ -11,7 +11,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from handrail._errors import ConfigurationError
+from handrail._base.errors import ConfigurationError
 
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 # llama.cpp knows each way of splitting text by a name. The steps in tokenizer.json say which it is.

@@ -15,7 +15,7 @@ import huggingface_hub as hub
 from filelock import FileLock
 from huggingface_hub import errors
 
-from handrail._errors import ConfigurationError
+from handrail._base.errors import ConfigurationError
 from handrail._models.local import convert
 
 _DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json")

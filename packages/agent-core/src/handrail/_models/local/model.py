@@ -9,11 +9,11 @@ from dataclasses import replace
 import anyio
 import anyio.to_thread
 
+from handrail._base.errors import ConfigurationError
+from handrail._base.messages import Message, ModelRequest, Reply
 from handrail._connectors.connector import Connector
-from handrail._errors import ConfigurationError
 from handrail._models.local.server import Server, import_llama, serve
 from handrail._models.local.weights import find_weights
-from handrail._models.messages import Message, ModelRequest, Reply
 from handrail._models.served import ServedModel
 from handrail._models.settings import Settings
 

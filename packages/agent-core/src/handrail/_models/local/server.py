@@ -11,7 +11,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from handrail._errors import ConfigurationError
+from handrail._base.errors import ConfigurationError
 
 _running: weakref.WeakValueDictionary[tuple[Path, int], Server] = weakref.WeakValueDictionary()
 _starting = threading.Lock()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import anyio
 
-from handrail._errors import ConfigurationError
+from handrail._base.errors import ConfigurationError
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+|(/\w[\w.-]*)+\.gguf)?", re.ASCII)
 

@@ -1,0 +1,1 @@
+"""What an action is, and how its events add up. No I/O."""

@@ -1,0 +1,1 @@
+"""The ready tools for files and commands."""

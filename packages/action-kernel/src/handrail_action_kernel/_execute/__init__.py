@@ -1,0 +1,1 @@
+"""Taking an action from its proposal to its recorded outcome."""

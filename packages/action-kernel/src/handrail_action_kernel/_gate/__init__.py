@@ -1,0 +1,1 @@
+"""Asking gates and precondition checkers, and combining their answers."""

@@ -1,0 +1,1 @@
+"""Actions in the store, and what people decide about them."""

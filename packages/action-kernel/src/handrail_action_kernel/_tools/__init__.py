@@ -1,0 +1,1 @@
+"""Declaring tools, and turning a caller's words into their inputs."""

@@ -1,0 +1,1 @@
+"""The agent, its options, and the ways to write one."""

@@ -1,0 +1,186 @@
+"""An agent as a folder: ``AGENT.md``, with its tools, policy, examples, skills and sub-agents beside it."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Any, NoReturn
+
+from handrail._agent.agent import Agent
+from handrail._agent.agent_file import Frontmatter, ServerEntry, parse_yaml, read_agent_file, read_text
+from handrail._agent.options import Options, StrPath, check_names, check_options, find_connector, protecting
+from handrail._base.errors import ConfigurationError
+from handrail._connectors.connector import Connector
+from handrail._models.open import PRESET_NAMES
+from handrail._run.examples import parse_examples
+from handrail._run.limits import Limits
+from handrail._tools.mcp import MCPServer
+from handrail_action_kernel import Sandbox
+from handrail_delegation_schema import SchemaError
+from handrail_skills import SkillError, SkillRegistry, load_tools_file
+from handrail_templates import TemplateError
+
+AGENT_FILE = "AGENT.md"
+MAX_DEPTH = 16
+_OWN_FILES = (
+    AGENT_FILE,
+    "tools.py",
+    "policy.yaml",
+    "policy.yml",
+    "examples.yaml",
+    "examples.yml",
+    "skills",
+    "agents",
+)
+_MODEL_KEYS = ("connector", "model", "base_url", "api_key_env", "tool_calling")
+
+
+def load_folder(path: StrPath, options: Options, flags: dict[str, str] | None = None) -> Agent:
+    """``flags`` are the command line's choice of model, which replaces the frontmatter's."""
+    check_options(options, Options.__annotations__)
+    folder = Path(os.path.expanduser(path))
+    folder = folder.parent if folder.name == AGENT_FILE else folder
+    agent, _ = _load(folder, options, flags or {}, {}, 0)
+    # Options in code, such as a policy, cannot be given again from the store.
+    if set(options) <= {"store", "user_id"}:
+        agent._blueprint.source = {"path": os.path.abspath(folder), "cwd": os.getcwd(), "flags": flags or {}}
+    return agent
+
+
+def _load(
+    folder: Path, given: Options, flags: dict[str, str], inherited: Options, depth: int
+) -> tuple[Agent, Frontmatter]:
+    file = folder / AGENT_FILE
+    if not file.is_file():
+        raise ConfigurationError(
+            f"{folder} has no {AGENT_FILE}. Check the path, or run: handrail new {folder}"
+        )
+    if depth > MAX_DEPTH:
+        raise ConfigurationError(
+            f"{folder}: Agents nest more than {MAX_DEPTH} deep. Look for a link that loops."
+        )
+    front, instructions = read_agent_file(file)
+    front = _with_flags(front, flags)
+    options: Options = {
+        "name": front.name or os.path.basename(os.path.abspath(folder)),
+        "description": front.description,
+        "instructions": instructions,
+        "template_updates": front.template_updates,
+        "context": front.context,
+        "returns": front.returns,
+        "policy": _yaml_file(folder, "policy"),
+        **_model(front, given, inherited, file),
+    }
+    if examples := _yaml_file(folder, "examples"):
+        options["examples"] = parse_yaml(read_text(examples), examples) or []
+        parse_examples(options["examples"], str(examples))
+    try:
+        tools, options["middleware"] = (
+            load_tools_file(folder / "tools.py") if (folder / "tools.py").exists() else ([], [])
+        )
+        options["skills"] = _skills(folder / "skills", front)
+    except SkillError as error:
+        raise ConfigurationError(str(error)) from error
+
+    shared: Options = {**options, **given}
+    below = [
+        _load(child, {}, {}, shared, depth + 1)
+        for child in sorted((folder / "agents").glob("[!._]*/"))
+        if child.is_dir()
+    ]
+    own = [folder / name for name in _OWN_FILES] + [*folder.glob("*.py")]
+    try:
+        if front.limits is not None:
+            check_names(front.limits, (field.name for field in dataclasses.fields(Limits)), "The limit")
+            options["limits"] = Limits(**front.limits)
+        tools += [_server(entry, folder) for entry in front.mcp_servers.values()]
+        tools += [child.as_tool(inputs=its.inputs) for child, its in below]
+        sandbox = protecting(given.get("sandbox") or Sandbox(), (path.absolute() for path in own))
+        options = {**options, "tools": tools, **given, "sandbox": sandbox}
+        agent = Agent(**options)
+    except (ConfigurationError, SchemaError, TemplateError) as error:
+        raise ConfigurationError(str(error) if flags else f"{file}: {error}") from None
+    for child, _ in below:
+        agent.on_cleanup(child.__aexit__)
+    return agent, front
+
+
+def _with_flags(front: Frontmatter, flags: dict[str, str]) -> Frontmatter:
+    # What the folder says of one provider means nothing to another.
+    if flags.get("connector", front.connector) != front.connector:
+        model = None if front.connector or front.base_url else front.model
+        front = front.model_copy(update=dict.fromkeys(_MODEL_KEYS) | {"model": model})
+    elif "base_url" in flags and "connector" not in flags:
+        front = front.model_copy(update={"connector": None, "api_key_env": None})
+    return front.model_copy(update=flags)
+
+
+def _model(front: Frontmatter, given: Options, inherited: Options, file: Path) -> Options:
+    if "connector" in given or not isinstance(given.get("model", ""), str):
+        # The folder's model holds for a Connector, such as a proxy, but not for another provider by name.
+        named = given.get("connector")
+        model = _with_flags(front, {"connector": named}).model if named in PRESET_NAMES else front.model
+        return {"model": model, "settings": front.settings}
+    if not (front.connector or front.base_url):
+        return {
+            "connector": inherited.get("connector"),
+            "model": front.model or inherited.get("model"),
+            "settings": front.settings or inherited.get("settings"),
+        }
+    connector: str | Connector = front.connector or Connector()
+    changes: dict[str, Any] = {"base_url": front.base_url, "tool_calling": front.tool_calling}
+    changes["api_key"] = front.api_key_env and _variable(front.api_key_env, f"{file}: api_key_env")
+    if changes := {name: value for name, value in changes.items() if value}:
+        connector = dataclasses.replace(find_connector(connector, given.get("connectors")), **changes)
+    model = front.model
+    if model and model.endswith(".gguf") and (file.parent / model).is_file():
+        model = str((file.parent / model).absolute())
+    return {"connector": connector, "model": model, "settings": front.settings}
+
+
+def _yaml_file(folder: Path, stem: str) -> Path | None:
+    found = [path for path in folder.iterdir() if path.name.lower() in (f"{stem}.yaml", f"{stem}.yml")]
+    if len(found) > 1:
+        raise ConfigurationError(f"{folder} has both {found[0].name} and {found[1].name}. Keep one.")
+    return found[0] if found else None
+
+
+def _skills(root: Path, front: Frontmatter) -> Any:
+    def fail(error: SkillError, path: Path) -> NoReturn:
+        raise error
+
+    if not root.is_dir():
+        return []
+    registry = SkillRegistry()
+    registry.discover(root, on_error=fail)
+    return registry if front.skills == "on-demand" else [registry.load(e.name) for e in registry.list()]
+
+
+def _server(entry: ServerEntry, folder: Path) -> MCPServer:
+    def expanded(text: str) -> str:
+        return re.sub(r"\$\{(\w+)\}", lambda found: _variable(found[1], "An MCP server"), text)
+
+    command = entry.command or []
+    if isinstance(command, str):
+        command = [command] if entry.args else shlex.split(command)
+    return MCPServer(
+        [expanded(word) for word in (*command, *entry.args)],
+        url=entry.url and expanded(entry.url),
+        env={name: expanded(value) for name, value in entry.env.items()},
+        cwd=(folder / entry.cwd).absolute(),
+        headers={name: expanded(value) for name, value in entry.headers.items()},
+        prefix=entry.prefix,
+        only=entry.only,
+        timeout=entry.timeout,
+    )
+
+
+def _variable(name: str, user: str) -> str:
+    if not os.environ.get(name):
+        # People paste the key itself where its variable's name belongs.
+        shown = name if re.fullmatch(r"[A-Z][A-Z0-9_]*", name) else "that it names"
+        raise ConfigurationError(f"{user} needs the environment variable {shown}. Set it and try again.")
+    return os.environ[name]

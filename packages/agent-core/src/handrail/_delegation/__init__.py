@@ -1,0 +1,1 @@
+"""Agents as other agents' tools."""

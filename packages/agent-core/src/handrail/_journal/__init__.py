@@ -1,0 +1,1 @@
+"""A run's stored events, and what they add up to."""

@@ -1,0 +1,1 @@
+"""Spans for runs, model calls and tool calls."""

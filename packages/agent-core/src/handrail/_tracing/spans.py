@@ -1,0 +1,177 @@
+"""OpenTelemetry spans, by the GenAI conventions. With no SDK set up, nothing is imported or built."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from handrail._base.messages import Message, Model, ModelRequest, Reply, ToolResult, UserMessage
+from handrail._run.compaction import HEADING
+from handrail_action_kernel import Action, Decision, strictest
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span, Tracer
+
+CONTENT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+MaybeSpan = contextlib.AbstractContextManager["Span | None"]
+
+_NO_SPAN: MaybeSpan = contextlib.nullcontext()
+_PROVIDERS = {"gemini": "gcp.gemini", "mistral": "mistral_ai"}
+_FINISH_REASONS = {"end": "stop", "tool_calls": "tool_call", "refusal": "content_filter"}
+
+
+def _tracer() -> Tracer | None:
+    if "opentelemetry.trace" not in sys.modules:
+        return None
+    from opentelemetry import trace
+
+    provider = trace.get_tracer_provider()
+    if isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+        return None
+    return provider.get_tracer("handrail")
+
+
+def _with_content() -> bool:
+    return os.environ.get(CONTENT_SWITCH, "").lower() in ("true", "span_only", "span_and_event")
+
+
+@contextlib.contextmanager
+def _span(tracer: Tracer, name: str, attributes: dict[str, Any], *, client: bool = False) -> Iterator[Span]:
+    from opentelemetry.trace import SpanKind, StatusCode
+
+    # An exception's text may hold content, so only its type is kept.
+    with tracer.start_as_current_span(
+        name,
+        kind=SpanKind.CLIENT if client else SpanKind.INTERNAL,
+        attributes={key: value for key, value in attributes.items() if value is not None},
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
+        try:
+            yield span
+        except Exception as error:
+            span.set_attribute("error.type", type(error).__name__)
+            span.set_status(StatusCode.ERROR)
+            raise
+
+
+def _of_model(operation: str, model: Model) -> dict[str, Any]:
+    return {
+        "gen_ai.operation.name": operation,
+        "gen_ai.provider.name": _PROVIDERS.get(model.vendor, model.vendor),
+        "gen_ai.request.model": model.name,
+    }
+
+
+def run_span(agent: str, model: Model, run_id: str, session_id: str | None) -> MaybeSpan:
+    if (tracer := _tracer()) is None:
+        return _NO_SPAN
+    own = {"gen_ai.agent.name": agent, "gen_ai.conversation.id": session_id, "handrail.run.id": run_id}
+    return _span(tracer, f"invoke_agent {agent}", {**_of_model("invoke_agent", model), **own})
+
+
+def note_status(span: Span | None, status: str) -> None:
+    if span:
+        span.set_attribute("handrail.run.status", status)
+
+
+def model_span(model: Model, request: ModelRequest, inputs: UserMessage | None) -> MaybeSpan:
+    """``inputs`` is a sub-agent's message, which is the arguments of its call."""
+    if (tracer := _tracer()) is None:
+        return _NO_SPAN
+    attributes = _of_model("chat", model)
+    if _with_content():
+        attributes["gen_ai.system_instructions"] = json.dumps(
+            [{"type": "text", "content": request.instructions}]
+        )
+        shown = [_shown(_without_arguments(message, inputs)) for message in request.messages]
+        attributes["gen_ai.input.messages"] = json.dumps(shown)
+    return _span(tracer, f"chat {model.name}", attributes, client=True)
+
+
+def note_reply(span: Span | None, reply: Reply) -> None:
+    if not span:
+        return
+    finish_reason = _FINISH_REASONS.get(reply.stop, reply.stop)
+    span.set_attributes(
+        {
+            "gen_ai.response.model": reply.model,
+            "gen_ai.response.finish_reasons": [finish_reason],
+            "gen_ai.usage.input_tokens": reply.usage.input_tokens,
+            "gen_ai.usage.output_tokens": reply.usage.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": reply.usage.cached_tokens,
+        }
+    )
+    if _with_content():
+        span.set_attribute(
+            "gen_ai.output.messages", json.dumps([{**_shown(reply), "finish_reason": finish_reason}])
+        )
+
+
+def _without_arguments(message: Message, inputs: UserMessage | None) -> Message:
+    """Two kinds of user message quote arguments, of which some may be secret."""
+    if not isinstance(message, UserMessage):
+        return message
+    if message.text.startswith(HEADING):
+        return UserMessage(HEADING)
+    if inputs and inputs.text in message.text:
+        return UserMessage("[The arguments of the call to this agent]")
+    return message
+
+
+def _shown(message: Message) -> dict[str, Any]:
+    if isinstance(message, ToolResult):
+        part = {"type": "tool_call_response", "id": message.call_id, "response": message.text}
+        return {"role": "tool", "parts": [part]}
+    parts = [{"type": "text", "content": message.text}] if message.text else []
+    if not isinstance(message, Reply):
+        return {"role": "user", "parts": parts}
+    # Arguments are on the tool's span, where the ledger has redacted the secret ones.
+    calls = [{"type": "tool_call", "id": call.id, "name": call.name} for call in message.calls]
+    return {"role": "assistant", "parts": parts + calls}
+
+
+def tool_span(name: str, call_id: str | None) -> MaybeSpan:
+    if (tracer := _tracer()) is None:
+        return _NO_SPAN
+    attributes = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": name,
+        "gen_ai.tool.call.id": call_id,
+    }
+    return _span(tracer, f"execute_tool {name}", attributes)
+
+
+def note_action(span: Span | None, action: Action) -> None:
+    if not span:
+        return
+    from opentelemetry.trace import StatusCode
+
+    span.set_attributes({"handrail.action.id": action.id, "handrail.action.phase": action.phase})
+    if action.phase in ("failed", "unknown"):
+        span.set_attribute("error.type", action.phase)
+        span.set_status(StatusCode.ERROR)
+    if _with_content():
+        span.set_attribute("gen_ai.tool.call.arguments", json.dumps(action.shown_inputs))
+        if action.observation:
+            span.set_attribute("gen_ai.tool.call.result", json.dumps(action.observation.payload))
+
+
+def traced_gate(gate: Callable[..., Any]) -> Callable[..., Any]:
+    if (tracer := _tracer()) is None:
+        return gate
+    combined = strictest(gate)
+
+    async def decide(action: Action) -> Decision:
+        with _span(tracer, f"decide {action.tool}", {"handrail.action.id": action.id}) as span:
+            answer = combined(action)
+            decision: Decision = await answer if inspect.isawaitable(answer) else answer
+            span.set_attributes({"handrail.decision": decision.verdict, "handrail.rule": decision.rule or ""})
+            return decision
+
+    return decide
