@@ -73,7 +73,7 @@ async def test_a_listing_leaves_out_what_is_hidden(root):
 
 
 @pytest.mark.parametrize(
-    "path", [".git/hooks/pre-commit", "lib/.GIT/config", "policy.yaml", "skills/a/SKILL.md"]
+    "path", [".git/hooks/pre-commit", "lib/.GIT/HEAD", "policy.yaml", "skills/a/SKILL.md"]
 )
 async def test_write_file_keeps_off_git_the_policy_and_protected_paths(root, path):
     write(root, {"policy.yaml": "default: allow"})

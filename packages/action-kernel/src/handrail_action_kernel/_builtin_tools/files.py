@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,12 +14,14 @@ from pydantic import Field
 
 from .._base.errors import ToolError
 from .._sandbox.config import Sandbox
+from .._sandbox.contents import is_git_settings, is_part_of_store
 from .._sandbox.paths import own_files, project_root, real, secret_matcher
 from .._tools.context import ToolContext
 from .._tools.tool import tool
 
 MAX_CHARACTERS = 100_000
 MAX_ENTRIES = 1_000
+_ROOM_FOR_NOTES = 100
 
 _Path = Annotated[str, Field(description="Relative to the project root.")]
 
@@ -39,9 +41,9 @@ def read_file(
             skipped = 0
             while skipped < offset and (part := file.read(min(offset - skipped, MAX_CHARACTERS))):
                 skipped += len(part)
-            text = file.read(MAX_CHARACTERS)
+            text = file.read(_page_size(ctx))
             if file.read(1):
-                text += f"\n[The file goes on. Read the next part with offset={offset + MAX_CHARACTERS}.]"
+                text += f"\n[The file goes on. Read the next part with offset={offset + len(text)}.]"
             return text
 
 
@@ -49,7 +51,7 @@ def read_file(
 def list_files(
     ctx: ToolContext,
     path: _Path = ".",
-    offset: Annotated[int, Field(ge=0, description="How many entries to skip.")] = 0,
+    offset: Annotated[int, Field(ge=0, description="The next_offset of the part before.")] = 0,
 ) -> dict[str, Any]:
     """List a folder of the project, by name. Folders end with a slash."""
     hidden = _hider(ctx._sandbox)
@@ -60,11 +62,17 @@ def list_files(
                 found = sorted((entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries)
         finally:
             os.close(folder)
-    shown = (name + "/" * is_folder for name, is_folder in found if not hidden(target / name))
-    names = [
-        os.fsencode(name).decode(errors="replace") for name in islice(shown, offset, offset + MAX_ENTRIES)
-    ]
-    return {"entries": names, "next_offset": offset + MAX_ENTRIES if next(shown, None) else None}
+    names: list[str] = []
+    room = _page_size(ctx)
+    for position, (name, is_folder) in enumerate(found[offset:], offset):
+        if hidden(target / name):
+            continue
+        shown = os.fsencode(name).decode(errors="replace") + "/" * is_folder
+        room -= len(json.dumps(shown) + ", ")
+        if names and (room < 0 or len(names) == MAX_ENTRIES):
+            return {"entries": names, "next_offset": position}
+        names.append(shown)
+    return {"entries": names, "next_offset": None}
 
 
 @tool(sandbox="write-local", effects=["world_state_change"], permissions=["fs.write"])
@@ -88,6 +96,12 @@ def write_file(path: _Path, content: str, ctx: ToolContext) -> str:
             with suppress(FileNotFoundError):
                 os.unlink(draft, dir_fd=folder)
     return f"Wrote {len(data)} bytes to {path}."
+
+
+def _page_size(ctx: ToolContext) -> int:
+    """How many characters reach the model whole, with the note on how to go on."""
+    limit = getattr(ctx, "max_chars", None)
+    return MAX_CHARACTERS if limit is None else max(1, min(MAX_CHARACTERS, int(limit) - _ROOM_FOR_NOTES))
 
 
 @contextmanager
@@ -138,8 +152,11 @@ def _hider(sandbox: Sandbox) -> Callable[[Path], bool]:
     is_secret, hidden = secret_matcher(sandbox.secret_names), [real(path) for path in sandbox.hidden]
 
     def is_hidden(path: Path) -> bool:
-        names = (up.name for up in (path, *path.parents) if not sandbox.root.is_relative_to(up))
-        return any(map(is_secret, names)) or any(_within(path, top) for top in hidden)
+        for up in (path, *path.parents):
+            folder = "" if up.parent == sandbox.root else up.parent.name
+            if not sandbox.root.is_relative_to(up) and is_secret(up.name, folder):
+                return True
+        return any(_within(path, top) for top in hidden) or is_git_settings(path) or is_part_of_store(path)
 
     return is_hidden
 

@@ -9,9 +9,10 @@ from functools import cache
 from typing import Any
 
 from . import landlock, seccomp
-from .layout import Access, Layout
+from .layout import Access, Layout, too_much_to_cover
 
 _ALONE = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session", "--as-pid-1")
+_MAX_ARGUMENTS = 9_000  # Bubblewrap's own limit, which counts those of the supervisor too.
 _DEVICES = ("--proc", "/proc", "--dev", "/dev")
 
 
@@ -55,6 +56,10 @@ def confine(layout: Layout, plan: dict[str, Any]) -> list[str]:
             options += ["--bind" if access is Access.WRITE else "--ro-bind", str(path), str(path)]
         elif not layout.access(path.parent):
             continue
+        elif path in layout.stand_ins:
+            stand_in = layout.private / str(len(options))
+            stand_in.write_bytes(layout.stand_ins[path])
+            options += ["--ro-bind", str(stand_in), str(path)]
         elif path.is_dir():
             options += ["--perms", "0111", "--tmpfs", str(path)]
             sealed.append(str(path))
@@ -66,4 +71,6 @@ def confine(layout: Layout, plan: dict[str, Any]) -> list[str]:
             options += ["--symlink", os.readlink(link), str(link)]
     for folder in sealed:
         options += ["--remount-ro", folder]
+    if len(options) > _MAX_ARGUMENTS - 20:
+        raise too_much_to_cover(layout.root)
     return [shutil.which("bwrap") or "bwrap", *options, "--chdir", "/", "--"]

@@ -13,13 +13,42 @@ from .._base.errors import SandboxError
 StrPath: TypeAlias = "str | os.PathLike[str]"
 BackendName = Literal["bubblewrap", "landlock", "sandbox-exec"]
 
+_DATA = ("json", "yaml", "yml", "toml", "ini", "cfg", "conf", "xml", "csv", "txt", "properties", "env")
+_CODE = ("py", "js", "ts", "go", "rs", "rb", "java", "md")
 SECRET_NAMES = (
-    *(".env", ".env.*", "*.env", ".envrc"),
-    *("*.key", "*.pem", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore"),
-    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*"),
-    *(".ssh", ".gnupg", ".aws", ".azure", ".kube"),
-    *(".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials"),
-    *("!.env.example", "!.env.sample", "!.env.template", "!cacert.pem", "!*.pub"),
+    # Settings for a process, with their variants and editors' backups.
+    *(
+        ".env",
+        ".env[.~_-]*",
+        "*.env",
+        "*.env.local",
+        "..env.sw?",
+        "#.env#",
+        ".envrc*",
+        ".dev.vars*",
+        ".flaskenv",
+    ),
+    # Keys.
+    *("*.key", "*.pem", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.keytab", "*.kdbx"),
+    *("*.key.bak", "*.key~", "*.pem.bak", "*.pem~", "*.ovpn", "*.agekey"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".ssh", ".gnupg", ".password-store"),
+    # Clouds and deployment.
+    *(".aws", ".azure", ".kube", ".oci", ".config/gcloud", ".config/doctl", ".config/rclone", "rclone.conf"),
+    *(".boto", ".s3cfg", ".databrickscfg", "kubeconfig", "*.kubeconfig", ".docker/config.json", ".dockercfg"),
+    *("*.tfstate", "*.tfstate.*", "*.tfvars", "*.tfvars.json", ".terraformrc", "credentials.tfrc.json"),
+    *(".vault-token", ".vault[_-]pass*", "*service[_-]account*.json", "*serviceaccount*.json"),
+    *("*-adminsdk-*.json", "client_secret*.json", "token.json", "token.pickle", "local.settings.json"),
+    # Registries, hosts and databases.
+    *(".netrc", "_netrc", ".npmrc", ".yarnrc.yml", ".pypirc", "auth.json", "auth.toml", ".git-credentials"),
+    *(".gem/credentials", ".bundle/config", ".m2/settings.xml", ".gradle/gradle.properties", "gh/hosts.yml"),
+    *(".config/hub", "huggingface/token", "huggingface/stored_tokens", "kaggle.json", ".sentryclirc"),
+    *(".pgpass", ".pg_service.conf", ".my.cnf", ".mylogin.cnf", ".htpasswd", "wp-config.php", ".*_history"),
+    # Files that say what they are.
+    *(".secret", ".secrets", ".secrets.*", "*.secret", "*.secrets", ".credentials*", "secrets/*"),
+    *(f"{name}.{kind}" for name in ("*secrets", "secrets.*", "secret", "*credentials") for kind in _DATA),
+    *(f"!secrets/*.{kind}" for kind in _CODE),
+    *("!*[._-]example", "!*.example.*", "!*[._-]sample", "!*.sample.*", "!*.template", "!.env.dist"),
+    *("!cacert.pem", "!*.pub"),
 )
 
 
@@ -30,7 +59,8 @@ class Sandbox:
     ``root`` is the project root (default: the working folder). ``protected`` paths cannot be changed,
     ``hidden`` paths cannot be read either, and ``readable`` paths outside the root can be read. Relative
     paths start at the root. Files and folders whose name matches ``secret_names`` are hidden wherever they
-    are; a pattern that starts with ``!`` is an exception. ``backend`` names the one back end to use.
+    are. A pattern may name the folder too (``.docker/config.json``), and one that starts with ``!`` is an
+    exception. ``backend`` names the one back end to use.
     """
 
     root: Path

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from .._base.errors import SandboxError
 from .config import Sandbox
+from .contents import STORE_SUFFIXES, git_credentials, is_store
 from .paths import installed, links, own_files, project_root, python_environment, real, secret_matcher
 
 MAX_ENTRIES = 1_000_000
@@ -42,11 +43,15 @@ class Layout:
     may_fork: bool
     programs: Sequence[Path]
     scratch: Path | None
+    private: Path
+    """A temporary folder for the back end, beside ``scratch``."""
     rules: dict[Path, Access] = field(default_factory=dict)
     links: set[Path] = field(default_factory=set)
     """Symbolic links that lead to what may be read."""
     reserved: dict[Path, Path | None] = field(default_factory=dict)
     """Protected names that no mount can cover: a link with its target, or None for what does not exist."""
+    stand_ins: dict[Path, bytes] = field(default_factory=dict)
+    """Hidden files that programs cannot do without, and what a back end may show in their place."""
 
     def access(self, path: Path) -> Access:
         return next((self.rules[up] for up in (path, *path.parents) if up in self.rules), Access.NONE)
@@ -75,7 +80,7 @@ def lay_out(
     profile: str,
     *,
     network: bool,
-    scratch: Path | None,
+    temporary: Path,
     programs: Sequence[Path],
     readable: Sequence[Path],
     importable: Sequence[Path],
@@ -83,7 +88,9 @@ def lay_out(
 ) -> Layout:
     """The layout of one process. ``sources`` is the tool's code, and ``importable`` what it may import."""
     root = project_root(sandbox)
-    layout = Layout(root, network, profile == "controlled-shell", list(map(real, programs)), scratch)
+    scratch = None if profile == "read" else temporary / "scratch"
+    may_fork = profile == "controlled-shell"
+    layout = Layout(root, network, may_fork, list(map(real, programs)), scratch, private=temporary)
     layout.rules[root] = Access.WRITE if profile in ("write-local", "controlled-shell") else Access.READ
     readable = [*sandbox.readable, *readable]
     for path in (*_system(network), *python_environment(), *programs, *readable, *importable, *sources):
@@ -97,16 +104,30 @@ def lay_out(
     for path, access in _search(sandbox, {root, *map(real, (*readable, *importable))}):
         if os.path.exists(path):
             layout.restrict(path, access)
+        if access is Access.READ:
+            _hide_git_credentials(layout, path)
         if len(layout.rules) > MAX_CARVED:
-            raise SandboxError(
-                f"{root} holds over {MAX_CARVED} key files and repositories to cover. Pass a smaller folder "
-                "as Sandbox(root=...), or their parent folder in Sandbox(hidden=...)."
-            )
+            raise too_much_to_cover(root)
     if not layout.access(root):
         raise SandboxError(f"The project root {root} is hidden. Take it out of Sandbox(hidden=...).")
     if scratch:
+        scratch.mkdir(0o700)
         layout.rules[scratch] = Access.WRITE
     return layout
+
+
+def too_much_to_cover(root: Path) -> SandboxError:
+    return SandboxError(
+        f"{root} holds too many key files and repositories to cover. Pass a smaller folder "
+        "as Sandbox(root=...), or their parent folder in Sandbox(hidden=...)."
+    )
+
+
+def _hide_git_credentials(layout: Layout, git_folder: Path) -> None:
+    for file, cleaned in git_credentials(git_folder):
+        if layout.access(target := real(file)):
+            layout.restrict(target, Access.NONE)
+            layout.stand_ins[target] = cleaned
 
 
 def _system(network: bool) -> list[Path]:
@@ -134,7 +155,7 @@ def _keep(layout: Layout, path: Path, access: Access) -> None:
 
 
 def _search(sandbox: Sandbox, tops: Iterable[Path]) -> Iterator[tuple[Path, Access]]:
-    """The key files and repositories under ``tops``."""
+    """The key files, stores and repositories under ``tops``."""
     is_secret = secret_matcher(sandbox.secret_names)
     environment = [real(path) for path in python_environment()]
     done = {str(path) for path in (*environment, *map(real, sandbox.hidden))} - {str(sandbox.root)}
@@ -155,14 +176,20 @@ def _search(sandbox: Sandbox, tops: Iterable[Path]) -> Iterator[tuple[Path, Acce
                 f"{sandbox.root} holds over {MAX_ENTRIES:,} files to search for keys. Pass a smaller folder "
                 "as Sandbox(root=...), or its large folders in Sandbox(hidden=...)."
             )
+        folder_name = os.path.basename(folder) if folder != str(sandbox.root) else ""
         for entry in entries:
             if entry.name == ".git":
                 yield real(entry.path), Access.READ
             # A virtual environment is sometimes named .env.
-            elif is_secret(entry.name) and not any(part.is_relative_to(entry.path) for part in environment):
+            elif is_secret(entry.name, folder_name) and not any(
+                part.is_relative_to(entry.path) for part in environment
+            ):
                 yield real(entry.path), Access.NONE
-            elif entry.name not in _NOT_SEARCHED and entry.is_dir(follow_symlinks=False):
-                ahead.append(entry.path)
+            elif entry.is_dir(follow_symlinks=False):
+                if entry.name not in _NOT_SEARCHED:
+                    ahead.append(entry.path)
+            elif is_store(entry.path):
+                yield from ((Path(entry.path + suffix), Access.NONE) for suffix in STORE_SUFFIXES)
 
 
 def undo_planted(layout: Layout) -> list[Path]:

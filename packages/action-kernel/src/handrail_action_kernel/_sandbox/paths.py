@@ -6,7 +6,7 @@ import fnmatch
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -35,17 +35,47 @@ def links(path: Path) -> Iterator[Path]:
             here = here.parent
 
 
-@cache
-def secret_matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
-    """Tells whether a file name is a secret's, in any case, as some file systems ignore it."""
+class SecretNames:
+    """Tells whether a file's name is a secret's, in any case, as some file systems ignore it."""
 
-    def any_of(globs: Iterable[str]) -> str:
-        return "|".join(map(fnmatch.translate, globs)) or "(?!)"
+    def __init__(self, patterns: Iterable[str]) -> None:
+        lowered = [pattern.lower() for pattern in patterns]
+        self._secrets = _Globs(glob for glob in lowered if not glob.startswith("!"))
+        self._exceptions = _Globs(glob[1:] for glob in lowered if glob.startswith("!"))
 
-    secrets = any_of(glob for glob in patterns if not glob.startswith("!"))
-    exceptions = any_of(glob[1:] for glob in patterns if glob.startswith("!"))
-    match = re.compile(f"(?!{exceptions})(?:{secrets})", re.IGNORECASE).match
-    return lambda name: match(name) is not None
+    def __call__(self, name: str, folder: str = "") -> bool:
+        """``folder`` is the name of the folder that the file is in."""
+        name, folder = name.lower(), folder.lower()
+        return self._secrets.match(name, folder) and not self._exceptions.match(name, folder)
+
+
+class _Globs:
+    """Most patterns are a name or an ending, and need no regular expression, which is slow to compile."""
+
+    def __init__(self, globs: Iterable[str]) -> None:
+        self._exact: set[str] = set()
+        self._endings: tuple[str, ...] = ()
+        self._others: list[tuple[str, str]] = []
+        for glob in globs:
+            pieces = re.split(r"\[.*?\]|[*?]", glob)
+            if len(pieces) == 1:
+                self._exact.add(glob)
+            elif glob == f"*{pieces[-1]}" and "/" not in glob:
+                self._endings += (pieces[-1],)
+            else:
+                self._others.append((max(pieces, key=len), glob))
+
+    def match(self, name: str, folder: str) -> bool:
+        both = f"{folder}/{name}"
+        if name in self._exact or both in self._exact or name.endswith(self._endings):
+            return True
+        for piece, glob in self._others:
+            if piece in both and fnmatch.fnmatchcase(both if "/" in glob else name, glob):
+                return True
+        return False
+
+
+secret_matcher = cache(SecretNames)
 
 
 def installed(*prefixes: str) -> list[Path]:

@@ -88,9 +88,9 @@ async def run_process(
 
 async def run_confined(sandbox: Sandbox, tool: Tool, launch: Launch) -> CommandResult:
     seconds = sandbox.max_seconds if launch.timeout is None else min(launch.timeout, sandbox.max_seconds)
-    scratch = tempfile.TemporaryDirectory(prefix="handrail-", ignore_cleanup_errors=True)
+    temporary = tempfile.TemporaryDirectory(prefix="handrail-", ignore_cleanup_errors=True)
     try:
-        folder = None if tool.sandbox == "read" else real(scratch.name)
+        folder = real(temporary.name)
         layout, wrapper, plan = await anyio.to_thread.run_sync(_prepare, sandbox, tool, launch, folder)
         session = Session(sandbox, launch.name or launch.program.name, seconds, launch.on_request)
         try:
@@ -99,7 +99,7 @@ async def run_confined(sandbox: Sandbox, tool: Tool, launch: Launch) -> CommandR
             planted = undo_planted(layout)
     finally:
         with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(scratch.cleanup)
+            await anyio.to_thread.run_sync(temporary.cleanup)
     if planted:
         raise SandboxError(
             f"A protected path was made or replaced while '{tool.name}' ran. That is undone, and what was "
@@ -109,7 +109,7 @@ async def run_confined(sandbox: Sandbox, tool: Tool, launch: Launch) -> CommandR
 
 
 def _prepare(
-    sandbox: Sandbox, tool: Tool, launch: Launch, scratch: Path | None
+    sandbox: Sandbox, tool: Tool, launch: Launch, temporary: Path
 ) -> tuple[Layout, list[str], dict[str, Any]]:
     backend = BACKENDS[check(sandbox, tool)]
     listed = programs.listed(tool.commands, sandbox.root) if tool.sandbox == "controlled-shell" else []
@@ -118,13 +118,13 @@ def _prepare(
         sandbox,
         tool.sandbox,
         network="network.egress" in tool.permissions,
-        scratch=scratch,
+        temporary=temporary,
         programs=startable,
         readable=launch.readable,
         importable=launch.importable,
         sources=source_files(tool),
     )
-    cwd = real(launch.cwd)
+    scratch, cwd = layout.scratch, real(launch.cwd)
     if not layout.access(cwd) or not cwd.is_dir():
         raise SandboxError(f"The working folder {launch.cwd} is not a folder that the sandbox can read.")
     env = {
