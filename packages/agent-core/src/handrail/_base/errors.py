@@ -1,5 +1,7 @@
 """The errors that agent-core raises."""
 
+from typing import Literal
+
 
 class HandrailError(Exception):
     """The base of agent-core's errors. The message names the cause and the fix."""
@@ -15,6 +17,9 @@ class ConfigurationError(HandrailError, ValueError):
 class ProviderError(HandrailError):
     """The model's provider failed or refused the request."""
 
+    blames: Literal["media", "text"] | None = None
+    """The kind of content in the conversation that may have caused the refusal."""
+
     def __init__(self, message: str, *, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -22,6 +27,12 @@ class ProviderError(HandrailError):
 
 class ContextOverflowError(ProviderError):
     """The request does not fit the model's window."""
+
+
+class UnsupportedFileError(ProviderError, ConfigurationError):
+    """The model cannot take a file of this kind."""
+
+    blames = "media"
 
 
 class RunError(HandrailError):

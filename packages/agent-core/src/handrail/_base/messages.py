@@ -11,6 +11,12 @@ from typing import Any, Literal, Protocol
 
 from handrail._base.errors import ConfigurationError
 
+DIGEST_HEADING = "[A shortened record of the conversation so far]"
+"""What the message that stands for a compacted history starts with."""
+
+PDF = "application/pdf"
+_LARGEST_FILE = 50 * 2**20
+
 
 @dataclass(frozen=True)
 class Image:
@@ -30,6 +36,58 @@ class Image:
                 f"{path}: the name does not end like an image's. Use Image.from_bytes(data, media_type)."
             )
         return cls.from_bytes(Path(path).read_bytes(), media_type)
+
+
+@dataclass(frozen=True)
+class File:
+    """A PDF or a text file for the model. Make one with ``from_path`` or ``from_bytes``."""
+
+    name: str
+    media_type: str
+    size: int
+    data: bytes = field(default=b"", repr=False, compare=False)
+    stored_as: str | None = None
+    """Its name in the user's storage, once a run has taken it. The run's record holds no ``data``."""
+
+    @classmethod
+    def from_bytes(cls, data: bytes, media_type: str | None = None, *, name: str | None = None) -> File:
+        """Whether it is a PDF or text is told from the content."""
+        is_pdf = data.lstrip().startswith(b"%PDF-") or (media_type == PDF and b"%PDF-" in data[:1024])
+        name = name or ("file.pdf" if is_pdf else "file.txt")
+        if len(data) > _LARGEST_FILE:
+            raise ConfigurationError(f"{name} is larger than {_LARGEST_FILE >> 20} MiB. Split it.")
+        if is_pdf:
+            return cls(name, PDF, len(data), bytes(data))
+        if media_type == PDF:
+            raise ConfigurationError(f"{name} is not a PDF: it does not start with %PDF-. Export it again.")
+        try:
+            is_text = "\0" not in data.decode()
+        except UnicodeDecodeError:
+            is_text = False
+        if not is_text:
+            raise ConfigurationError(
+                f"{name} is neither a PDF nor UTF-8 text. Save it as one, or pass a picture in images=."
+            )
+        is_named_text = media_type is not None and media_type.startswith("text/")
+        return cls(name, str(media_type) if is_named_text else "text/plain", len(data), bytes(data))
+
+    @classmethod
+    def from_path(cls, path: str | Path) -> File:
+        try:
+            with open(path, "rb") as source:
+                data = source.read(_LARGEST_FILE + 1)
+        except OSError as error:
+            raise ConfigurationError(f"{path} cannot be read: {error.strerror}.") from None
+        return cls.from_bytes(data, mimetypes.guess_type(path)[0], name=Path(path).name)
+
+    @property
+    def is_pdf(self) -> bool:
+        return self.media_type == PDF
+
+    @property
+    def text(self) -> str:
+        """The content of a text file."""
+        return self.data.decode("utf-8-sig", errors="replace")
 
 
 @dataclass(frozen=True)
@@ -59,12 +117,15 @@ class Usage:
     output_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    """The part of ``output_tokens`` that went into thinking, where the provider says."""
 
 
 @dataclass(frozen=True)
 class UserMessage(_Encodable):
     text: str
     images: tuple[Image, ...] = ()
+    files: tuple[File, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -80,6 +141,10 @@ class Reply(_Encodable):
     """The decoded JSON answer where the request had an ``output`` schema; ``None`` if it is not JSON."""
     echo: dict[str, Any] | None = None
     """JSON that the provider needs back unchanged, such as signed reasoning."""
+    vendor: str = ""
+    """Whose model answered, if the model says."""
+    cost: float | None = None
+    """US dollars at the time of the call, if known."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +177,8 @@ class ModelRequest:
     tools: Sequence[ToolSpec] = ()
     output: ToolSpec | None = None
     examples: Sequence[Message] = ()
+    step: int = 0
+    """How many replies the model has given in this run."""
 
 
 class Model(Protocol):

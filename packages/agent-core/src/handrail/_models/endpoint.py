@@ -1,7 +1,8 @@
-"""One URL of a provider, reached through its official SDK's raw request path."""
+"""A provider's address, reached through its official SDK's raw request path."""
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import importlib
 import inspect
@@ -15,12 +16,14 @@ from urllib.parse import urlsplit
 
 import anyio
 
-from handrail._base.errors import ConfigurationError, ContextOverflowError, ProviderError
+from handrail._base.errors import ConfigurationError, ProviderError
 from handrail._connectors.connector import Connector
+from handrail._models.apis import sdk_of
 from handrail._models.clients import Clients
 from handrail._models.failures import Failure
+from handrail._models.retries import LONGEST_WAIT
 from handrail._models.settings import Settings
-from handrail._models.vendors import VENDORS, Api
+from handrail._models.vendors import VENDORS
 
 if TYPE_CHECKING:
     import ssl
@@ -29,6 +32,11 @@ if TYPE_CHECKING:
 
 _LARGEST_EVENT = 64 * 1024 * 1024
 _LONGEST_MESSAGE = 600
+_TIMEOUT = 600
+_CONNECT_TIMEOUT = 20  # The SDKs' 5 s pass too soon in a process that starts a thousand calls at once.
+_LINGER = 1  # Seconds for a server to end its response after the last event.
+_RETRIES = 2
+_API_PATH = re.compile(r"/(chat/completions|responses|v1/messages)$")
 # The SDKs describe the machine in these headers, and each one adds to the cost of every request.
 _TELEMETRY = [
     f"X-Stainless-{name}"
@@ -47,18 +55,6 @@ _TELEMETRY = [
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
-def api_of(connector: Connector) -> Api:
-    """Return the wire format that a connector speaks."""
-    if connector.api is None and _sdk_of(connector.client) == "anthropic":
-        return "messages"
-    return connector.api or VENDORS[connector.vendor].api
-
-
-def _sdk_of(client: object) -> str | None:
-    packages = {base.__module__.partition(".")[0] for base in type(client).__mro__}
-    return next(iter(packages & {"openai", "anthropic"}), None)
-
-
 @functools.cache
 def _certificates(*_environment: str | None) -> ssl.SSLContext:
     import httpx2
@@ -67,19 +63,23 @@ def _certificates(*_environment: str | None) -> ssl.SSLContext:
 
 
 class Endpoint:
-    def __init__(self, connector: Connector, path: str, settings: Settings) -> None:
+    def __init__(self, connector: Connector, sdk: str, settings: Settings) -> None:
         self._connector = connector
         self._vendor = VENDORS[connector.vendor]
-        self._path = self._target = path
         self._settings = settings
-        self._sdk_name = "anthropic" if api_of(connector) == "messages" else "openai"
+        self._sdk_name = sdk
         self._clients = Clients(self._make_client, owned=connector.client is None)
         self._options: dict[str, Any] = {}
-        self._url = ""
         self._key = ""
+        self.url = ""
+        """The address without a format's path. It is known from the first request on."""
+        self._timeout = settings.timeout or _timeout_of(connector.client)
+        self.max_retries: int = getattr(connector.client, "max_retries", _RETRIES)
+        if settings.max_retries is not None:
+            self.max_retries = settings.max_retries
         if connector.client is not None:
             post = inspect.unwrap(getattr(connector.client, "post", None))  # type: ignore[arg-type]
-            if _sdk_of(connector.client) != self._sdk_name or not inspect.iscoroutinefunction(post):
+            if sdk_of(connector.client) != self._sdk_name or not inspect.iscoroutinefunction(post):
                 raise ConfigurationError(
                     f"client= must be an async client of the {self._sdk_name} package (its name starts "
                     f"with Async), not {type(connector.client).__name__}."
@@ -89,49 +89,71 @@ class Endpoint:
                 "An OpenAI-compatible connector needs the server's address. Set base_url= or --base-url."
             )
 
-    async def post(self, body: bytes, reader: Reader, *, stream: bool) -> Turn:
-        """Send one request, with the SDK's retries, and return what ``reader`` makes of the response."""
+    async def post(self, path: str, body: bytes, reader: Reader, *, stream: bool) -> Turn:
+        """Send one request, once, and return what ``reader`` makes of the response."""
         pool = await self._clients.pool()
         client = await pool.borrow()
-        # Azure's, Bedrock's and Vertex's clients read the body to choose the URL.
-        payload = {"content": body} if self._connector.client is None else {"body": json.loads(body)}
         try:
-            response = await client.post(
-                self._target, cast_to=self._http.Response, options=self._options, stream=stream, **payload
-            )
-            try:
-                return await self._read(response, client, reader)
-            finally:
-                if not response.is_closed:
-                    with anyio.CancelScope(shield=True):
-                        await response.aclose()
+            # Bytes that only keep the connection alive do not move this deadline.
+            async with asyncio.timeout(self._timeout) as deadline:
+                response = await self._send(client, path, body, stream)
+                try:
+                    return await self._read(response, client, reader, deadline)
+                except Failure as failure:
+                    failure.headers = response.headers
+                    raise
+                finally:
+                    if not response.is_closed:
+                        with anyio.CancelScope(shield=True):
+                            await response.aclose()
         except self._sdk.APIStatusError as error:
-            raise Failure(error.body, error.status_code if error.status_code != 200 else None) from None
-        except (self._sdk.APITimeoutError, self._http.TimeoutException):
-            raise Failure("no answer came in time. Try again, or raise the timeout setting.") from None
+            refusal = Failure(error.body, error.status_code if error.status_code != 200 else None)
+            refusal.headers = error.response.headers
+            raise refusal from None
+        except (TimeoutError, self._sdk.APITimeoutError, self._http.TimeoutException):
+            if reader.is_telling:
+                raise
+            problem = "no answer came in time. Try again, or raise the timeout setting."
         except (self._sdk.APIError, self._http.HTTPError) as error:
             cause = error.__cause__ or error
-            raise Failure(
+            problem = (
                 f"the connection failed ({str(cause) or type(cause).__name__}). "
                 "Check the address, and that the server is running."
-            ) from None
+            )
         finally:
             pool.give_back(client)
+        if reader.is_done:
+            return reader.finish()
+        raise Failure(problem, passing=True)
 
-    async def _read(self, response: Any, client: Any, reader: Reader) -> Turn:
+    async def _send(self, client: Any, path: str, body: bytes, stream: bool) -> Any:
+        options = {"cast_to": self._http.Response, "options": self._options, "stream": stream}
+        if self._connector.client is not None:
+            # Azure's, Bedrock's and Vertex's clients read the body to choose the URL.
+            return await client.post(path, body=json.loads(body), **options)
+        # A whole URL spares the SDK from joining it anew for each request.
+        address, mark, query = self.url.partition("?")
+        return await client.post(address + path + mark + query, content=body, **options)
+
+    async def _read(self, response: Any, client: Any, reader: Reader, deadline: asyncio.Timeout) -> Turn:
         kind = response.headers.get("content-type", "")
+        now = asyncio.get_running_loop().time
         try:
             if "stream" not in kind:
                 return reader.whole(_checked(json.loads(await response.aread())))
             async with aclosing(self._events(response, client, kind)) as events:
                 async for event in events:
-                    reader.feed(_checked(event))
+                    if reader.is_done:
+                        continue
+                    moved_on = reader.feed(_checked(event))
+                    if (moved_on or reader.is_done) and not deadline.expired():
+                        deadline.reschedule(now() + (_LINGER if reader.is_done else self._timeout))
             return reader.finish()
         except _WRONG_SHAPE:
             if reader.is_telling:
                 raise
             raise Failure(
-                f"the response ({kind or 'no content type'}) is not one of {self._path}. Check base_url."
+                f"the response ({kind or 'no content type'}) is not of the expected kind. Check base_url."
             ) from None
 
     async def _events(self, response: Any, client: Any, kind: str) -> AsyncGenerator[Any, None]:
@@ -147,15 +169,20 @@ class Endpoint:
                     yield {"type": "[DONE]"}
                 elif event.event == "error" and not event.data.startswith("{"):
                     raise Failure(event.data)
-                elif event.data:
+                elif event.data and event.event not in ("ping", "keepalive", "keep-alive"):
                     item = json.loads(event.data)
                     yield {"type": "error", **item} if event.event == "error" else item
 
     def error(self, failure: Failure) -> ProviderError:
         """Return the failure as an error that is safe to show and to store."""
-        address = urlsplit(self._url)
+        address = urlsplit(self.url)
         said = failure.message
-        for secret in filter(None, (self._key, address.password)):
+        credentials = [
+            value.rpartition(" ")[2]
+            for name, value in self._connector.headers.items()
+            if re.search(r"auth|key|token|secret|cookie", name, re.IGNORECASE)
+        ]
+        for secret in filter(None, (self._key, address.password, *credentials)):
             # A stand-in such as "x" or "ollama" is no secret, and is part of many words.
             said = re.sub(re.escape(secret) if len(secret) > 7 else rf"\b{re.escape(secret)}\b", "***", said)
         said = " ".join("".join(c if c.isprintable() else " " for c in said).split())[:_LONGEST_MESSAGE]
@@ -163,9 +190,9 @@ class Endpoint:
         message = f"{who} answered {failure.status}: {said}" if failure.status else f"{who}: {said}"
         if failure.status == 401:
             message += f" ({self._key_advice()})"
-        return (ContextOverflowError if failure.is_overflow else ProviderError)(
-            message, status=failure.status
-        )
+        if (delay := failure.stated_delay) and delay > LONGEST_WAIT:
+            message += f" (It asks for a wait of {delay:.0f} s. Continue the run then.)"
+        return failure.as_error(message)
 
     def _key_advice(self) -> str:
         if self._uses_environment and not self._connector.api_key:
@@ -207,29 +234,36 @@ class Endpoint:
             usable = False
         if not usable or not url.isprintable():
             raise ConfigurationError("base_url must be a whole address, such as http://localhost:8000/v1.")
-        path = parts.path.rstrip("/").removesuffix(self._path)
+        path = _API_PATH.sub("", parts.path.rstrip("/"))
         path = path.removesuffix("/v1") if self._sdk_name == "anthropic" else path
-        return parts._replace(path=path + self._path).geturl()
+        return parts._replace(path=path, fragment="").geturl()
 
     def _make_client(self) -> Any:
         given = self._connector.client
         self._key = self._find_key() if given is None else getattr(given, "api_key", None) or ""
-        self._url = self._find_url() if given is None else str(given.base_url)
+        self.url = self._find_url() if given is None else str(given.base_url)
         self._sdk: Any = importlib.import_module(self._sdk_name)
         self._http: Any = importlib.import_module("httpx2")
-        chosen = {"timeout": self._settings.timeout, "max_retries": self._settings.max_retries}
-        options: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
+        # The SDKs would retry neither an error inside a stream nor after a delay that the body states.
+        self._options = {"max_retries": 0, "headers": dict(self._connector.headers)}
         if given is not None:
-            self._options = options
+            if self._settings.timeout is not None:
+                self._options["timeout"] = self._settings.timeout
             return given
-        self._options = {"headers": self._headers()}
-        self._target = self._url  # A whole URL spares the SDK from joining it anew for each request.
+        self._options["headers"] = self._headers()
         # A redirect would carry Anthropic's X-Api-Key along.
         http = self._sdk.DefaultAsyncHttpxClient(follow_redirects=self._sdk_name == "openai", **self._route())
-        # The SDK's 5 s to connect pass too soon in a process that starts a thousand calls at once.
-        options.setdefault("timeout", self._http.Timeout(600, connect=20))
-        kind = self._sdk.AsyncOpenAI if self._sdk_name == "openai" else self._sdk.AsyncAnthropic
-        return kind(api_key=self._key or "none", base_url=self._url, http_client=http, **options)
+        timeout = self._http.Timeout(None, connect=_CONNECT_TIMEOUT)
+        options = {
+            "api_key": self._key or "none",
+            "base_url": self.url,
+            "http_client": http,
+            "timeout": timeout,
+        }
+        if self._sdk_name == "openai":
+            return self._sdk.AsyncOpenAI(**options)
+        # Its own spans would count each call a second time, and quote the provider's errors.
+        return self._sdk.AsyncAnthropic(**options, open_telemetry=False)
 
     def _route(self) -> dict[str, Any]:
         from urllib.request import getproxies
@@ -251,10 +285,18 @@ class Endpoint:
             headers["Authorization"] = f"Bearer {self._key}" if self._key else self._sdk.omit
         if self._sdk_name == "anthropic":
             headers["X-Api-Key"] = self._key or self._sdk.omit
-        return headers
+        own = self._connector.headers
+        replaced = {name.lower() for name in own}
+        return {name: value for name, value in headers.items() if name.lower() not in replaced} | dict(own)
 
     async def aclose(self) -> None:
         await self._clients.aclose()
+
+
+def _timeout_of(client: object) -> float:
+    timeout = getattr(client, "timeout", None)
+    seconds = getattr(timeout, "read", timeout)
+    return seconds if isinstance(seconds, int | float) else _TIMEOUT
 
 
 def _checked(payload: Any) -> Any:

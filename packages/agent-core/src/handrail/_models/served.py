@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 
-from handrail._base.errors import ConfigurationError
+import anyio
+
+from handrail._base.errors import ConfigurationError, HandrailError
 from handrail._base.messages import Message, ModelRequest, Reply
 from handrail._connectors.connector import Connector
-from handrail._models.endpoint import Endpoint, api_of
+from handrail._models.apis import first_api, other_api
+from handrail._models.endpoint import Endpoint
 from handrail._models.failures import Failure
 from handrail._models.formats.anthropic import AnthropicMessages
-from handrail._models.formats.base import Format, Turn
+from handrail._models.formats.base import Format, OnText, Turn
 from handrail._models.formats.chat import ChatCompletions
 from handrail._models.formats.constrained import Constrained
 from handrail._models.formats.responses import Responses
+from handrail._models.prices import cost
+from handrail._models.retries import Retelling, wait_after
 from handrail._models.settings import Settings
+from handrail._tracing import exchanges as traces
 
 log = logging.getLogger("handrail.models")
 
@@ -24,13 +32,15 @@ _FORMATS: dict[str, type[Format]] = {
     "responses": Responses,
     "messages": AnthropicMessages,
 }
+_LONG_REPLY = 8192  # Tokens. More may take longer than a silent connection lasts.
+_MOST_ADAPTATIONS = 3
 
 
 class ServedModel:
     """Joins a wire format, which does no I/O, to an endpoint, which knows no format."""
 
     def __init__(self, connector: Connector, name: str, settings: Settings) -> None:
-        api = api_of(connector)
+        api = first_api(connector, name, settings)
         if api not in _FORMATS:
             raise ConfigurationError(f"api must be one of {', '.join(_FORMATS)}, not {api!r}.")
         constrained = connector.tool_calling == "constrained"
@@ -40,32 +50,87 @@ class ServedModel:
         self.name = name
         self.context_window = settings.context_window
         self._format = (Constrained if constrained else _FORMATS[api])(connector, name, settings)
-        self._endpoint = Endpoint(connector, self._format.path, settings)
+        self._endpoint = Endpoint(connector, "anthropic" if api == "messages" else "openai", settings)
 
     def accepts_rewrite(self, messages: Sequence[Message]) -> bool:
         return not self._format.is_bound(messages)
 
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None] | None = None) -> Reply:
-        may_adapt = True
+        listener = Retelling(on_text) if on_text else None
+        retries = adaptations = 0
+        discarded = 0.0  # A reply that is of no use is paid for all the same.
         while True:
-            toolbox = self._format.toolbox(request)
-            body = self._format.encode(request, toolbox, stream=on_text is not None)
-            reader = self._format.reader(request, on_text)
+            form, started = self._format, datetime.now(UTC)
+            toolbox, revision = form.toolbox(request), form.revision
             try:
-                turn: Turn | None = await self._endpoint.post(body, reader, stream=on_text is not None)
-            except Failure as failure:
-                turn = self._format.recover(failure)
-                if turn is None and may_adapt and self._format.adapt(failure, request):
-                    log.warning(
-                        "Sending the request again in a milder form: %s", self._endpoint.error(failure)
-                    )
-                    may_adapt = False
-                    continue
-                error = self._endpoint.error(failure)
-            if turn is None:
-                # Raised out here, so that the SDK's error, which holds the key, is not chained to it.
+                turn = await self._ask(form, request, listener)
+            except Failure as raised:
+                failure = raised
+            else:
+                price = self._price(turn, started)
+                if turn.failure is None:
+                    total = None if price is None else price + discarded
+                    return form.reply(turn, request, toolbox, cost=total)
+                failure, discarded = turn.failure, discarded + (price or 0)
+            if listener:
+                listener.start_again()
+            # The error is made out here, so that the SDK's, which holds the key, is not chained to it.
+            error = self._error(failure, request)
+            adapted_meanwhile = (form, revision) != (self._format, self._format.revision)
+            if adaptations < _MOST_ADAPTATIONS and (self._adapt(form, failure, request) or adapted_meanwhile):
+                log.warning("Sending the request again in another form: %s", error)
+                adaptations += 1
+                continue
+            wait = wait_after(failure, retries) if retries < self._endpoint.max_retries else None
+            if wait is None:
                 raise error
-            return self._format.reply(turn, request, toolbox)
+            log.info("Trying again in %.1f s: %s", wait, error)
+            retries += 1
+            await anyio.sleep(wait)
+
+    async def _ask(self, form: Format, request: ModelRequest, on_text: OnText) -> Turn:
+        stream = on_text is not None or (form.max_tokens or 0) > _LONG_REPLY
+        body = form.encode(request, form.toolbox(request), stream=stream)
+        turn = None
+        try:
+            turn = await self._endpoint.post(form.path, body, form.reader(request, on_text), stream=stream)
+        except Failure as failure:
+            if (turn := form.recover(failure)) is None:
+                raise
+        finally:
+            if span := traces.chat_span():
+                settings = {**form.settings.body, "max_tokens": form.max_tokens, "stream": stream}
+                traces.note_request(span, self, self._endpoint.url, settings)
+                if turn is not None:
+                    traces.note_response(span, self, turn.id, turn.billing.tier.get("service_tier"))
+        return turn
+
+    def _adapt(self, form: Format, failure: Failure, request: ModelRequest) -> bool:
+        if api := other_api(form.connector, form.api, failure):
+            self._format = _FORMATS[api](form.connector, self.name, form.settings)
+            return True
+        return form.adapt(failure, request)
+
+    def _price(self, turn: Turn, at: datetime) -> float | None:
+        billing, url = turn.billing, self._endpoint.url
+        if billing.stated is not None and (self.vendor == "openrouter" or "//openrouter.ai/" in url):
+            return billing.stated
+        asked = self._format.settings.body.get("service_tier")
+        if isinstance(asked, str):
+            billing = replace(billing, tier={"service_tier": asked} | billing.tier)
+        for name in dict.fromkeys((turn.model or self.name, self.name)):
+            if (price := cost(self.vendor, name, turn.usage, at=at, url=url, billing=billing)) is not None:
+                return price
+        return None
+
+    def _error(self, failure: Failure, request: ModelRequest) -> HandrailError:
+        error = self._endpoint.error(failure)
+        if failure.has_too_many_tools:
+            return ConfigurationError(
+                f"The agent has {len(request.tools)} tools, which is more than {self.name} takes. Give it "
+                f"fewer, or move some into skills or sub-agents. ({error})"
+            )
+        return error
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()

@@ -1,7 +1,7 @@
 """The connections under an SDK's client: h11 directly on asyncio's streams.
 
 The SDKs' usual transport takes several locks, cancel scopes and turns of the event loop for each request,
-which adds a fifth to the cost of a step. Retries, errors, redirects and decoding stay theirs.
+which adds a fifth to the cost of a step. Errors, redirects and decoding stay theirs.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _LARGEST_HEAD = 100 * 1024
 
 
 class Transport(httpx2.AsyncBaseTransport):
-    """HTTP/1.1 with keep-alive, for one event loop. It knows no proxies."""
+    """HTTP/1.1 with keep-alive, for one event loop. It knows no proxies, and its caller times the reading."""
 
     def __init__(self, certificates: Callable[[], ssl.SSLContext]) -> None:
         self._certificates = certificates
@@ -36,10 +36,10 @@ class Transport(httpx2.AsyncBaseTransport):
         while idle and not idle[-1].is_usable():
             idle.pop().close()
         connection = idle.pop() if idle else await self._connect(url, timeouts["connect"])
-        body = _Body(connection, timeouts["read"], partial(connection.release, idle))
+        body = _Body(connection, partial(connection.release, idle))
         try:
             connection.send(request, await request.aread())
-            while not isinstance(head := await connection.receive(timeouts["read"]), h11.Response):
+            while not isinstance(head := await connection.receive(), h11.Response):
                 pass  # An informational response.
         except BaseException:
             connection.close()
@@ -93,16 +93,13 @@ class _Connection:
         except h11.LocalProtocolError:  # Its text quotes the header, which may be a key.
             raise httpx2.LocalProtocolError("a header is not valid") from None
 
-    async def receive(self, timeout: float | None) -> object:
+    async def receive(self) -> object:
         try:
             while (event := self._http.next_event()) is h11.NEED_DATA:
-                async with asyncio.timeout(timeout):
-                    data = await self._reader.read(_READ_BYTES)
+                data = await self._reader.read(_READ_BYTES)
                 if not data and self._http.their_state is h11.SEND_RESPONSE:
                     raise httpx2.RemoteProtocolError("the server hung up without an answer")
                 self._http.receive_data(data)
-        except TimeoutError as error:
-            raise httpx2.ReadTimeout("timed out") from error
         except OSError as error:
             raise httpx2.ReadError(str(error)) from error
         except h11.RemoteProtocolError as error:
@@ -124,11 +121,11 @@ class _Connection:
 
 
 class _Body(httpx2.AsyncByteStream):
-    def __init__(self, connection: _Connection, timeout: float | None, release: Callable[[], None]) -> None:
-        self._connection, self._timeout, self._release = connection, timeout, release
+    def __init__(self, connection: _Connection, release: Callable[[], None]) -> None:
+        self._connection, self._release = connection, release
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while isinstance(event := await self._connection.receive(self._timeout), h11.Data):
+        while isinstance(event := await self._connection.receive(), h11.Data):
             yield bytes(event.data)
 
     async def aclose(self) -> None:

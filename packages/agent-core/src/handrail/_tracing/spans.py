@@ -10,8 +10,16 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from handrail._base.messages import Message, Model, ModelRequest, Reply, ToolResult, UserMessage
-from handrail._run.compaction import HEADING
+from handrail._base.messages import (
+    DIGEST_HEADING,
+    Message,
+    Model,
+    ModelRequest,
+    Reply,
+    ToolResult,
+    UserMessage,
+)
+from handrail._tracing.exchanges import CHAT_SPAN, provider_name
 from handrail_action_kernel import Action, Decision, strictest
 
 if TYPE_CHECKING:
@@ -21,7 +29,6 @@ CONTENT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 MaybeSpan = contextlib.AbstractContextManager["Span | None"]
 
 _NO_SPAN: MaybeSpan = contextlib.nullcontext()
-_PROVIDERS = {"gemini": "gcp.gemini", "mistral": "mistral_ai"}
 _FINISH_REASONS = {"end": "stop", "tool_calls": "tool_call", "refusal": "content_filter"}
 
 
@@ -63,7 +70,7 @@ def _span(tracer: Tracer, name: str, attributes: dict[str, Any], *, client: bool
 def _of_model(operation: str, model: Model) -> dict[str, Any]:
     return {
         "gen_ai.operation.name": operation,
-        "gen_ai.provider.name": _PROVIDERS.get(model.vendor, model.vendor),
+        "gen_ai.provider.name": provider_name(model.vendor),
         "gen_ai.request.model": model.name,
     }
 
@@ -85,13 +92,30 @@ def model_span(model: Model, request: ModelRequest, inputs: UserMessage | None) 
     if (tracer := _tracer()) is None:
         return _NO_SPAN
     attributes = _of_model("chat", model)
+    attributes["gen_ai.output.type"] = "json" if request.output else None
     if _with_content():
+        attributes["gen_ai.tool.definitions"] = json.dumps(
+            [
+                {"type": "function", "name": t.name, "description": t.description, "parameters": t.schema}
+                for t in request.tools
+            ]
+        )
         attributes["gen_ai.system_instructions"] = json.dumps(
             [{"type": "text", "content": request.instructions}]
         )
         shown = [_shown(_without_arguments(message, inputs)) for message in request.messages]
         attributes["gen_ai.input.messages"] = json.dumps(shown)
-    return _span(tracer, f"chat {model.name}", attributes, client=True)
+    return _chat_span(tracer, f"chat {model.name}", attributes)
+
+
+@contextlib.contextmanager
+def _chat_span(tracer: Tracer, name: str, attributes: dict[str, Any]) -> Iterator[Span]:
+    with _span(tracer, name, attributes, client=True) as span:
+        token = CHAT_SPAN.set(span)
+        try:
+            yield span
+        finally:
+            CHAT_SPAN.reset(token)
 
 
 def note_reply(span: Span | None, reply: Reply) -> None:
@@ -105,8 +129,12 @@ def note_reply(span: Span | None, reply: Reply) -> None:
             "gen_ai.usage.input_tokens": reply.usage.input_tokens,
             "gen_ai.usage.output_tokens": reply.usage.output_tokens,
             "gen_ai.usage.cache_read.input_tokens": reply.usage.cached_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": reply.usage.cache_write_tokens,
+            "gen_ai.usage.reasoning.output_tokens": reply.usage.reasoning_tokens,
         }
     )
+    if reply.cost is not None:
+        span.set_attribute("handrail.cost", reply.cost)
     if _with_content():
         span.set_attribute(
             "gen_ai.output.messages", json.dumps([{**_shown(reply), "finish_reason": finish_reason}])
@@ -117,8 +145,8 @@ def _without_arguments(message: Message, inputs: UserMessage | None) -> Message:
     """Two kinds of user message quote arguments, of which some may be secret."""
     if not isinstance(message, UserMessage):
         return message
-    if message.text.startswith(HEADING):
-        return UserMessage(HEADING)
+    if message.text.startswith(DIGEST_HEADING):
+        return UserMessage(DIGEST_HEADING)
     if inputs and inputs.text in message.text:
         return UserMessage("[The arguments of the call to this agent]")
     return message
@@ -142,6 +170,7 @@ def tool_span(name: str, call_id: str | None) -> MaybeSpan:
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": name,
+        "gen_ai.tool.type": "function",
         "gen_ai.tool.call.id": call_id,
     }
     return _span(tracer, f"execute_tool {name}", attributes)

@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 import base64
+import re
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from handrail._base.messages import Image, ModelRequest, Reply, ToolCall, ToolResult, Usage, UserMessage
+from handrail._base.messages import (
+    DIGEST_HEADING,
+    File,
+    Image,
+    Message,
+    ModelRequest,
+    Reply,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from handrail._connectors.connector import Connector
 from handrail._models.failures import Failure
 from handrail._models.formats.base import (
     CUT_OFF,
@@ -19,20 +32,30 @@ from handrail._models.formats.base import (
     Reader,
     Stop,
     Turn,
-    ask_for_json,
+    discarded,
     dump,
     members,
-    parse,
 )
+from handrail._models.formats.lenient import read_arguments
 from handrail._models.formats.toolbox import Toolbox
+from handrail._models.prices import billing_of
+from handrail._models.settings import Settings
 
-_DEFAULT_MAX_TOKENS = 8192  # The API demands a limit.
+# The API demands a limit, and thinking counts against it. Every Claude from 4.5 on takes the larger one.
+_ROOMY_LIMIT = 64_000
+_MODEST_LIMIT = 8192
+_BEFORE_4_5 = re.compile(r"claude-([234]|(opus|sonnet)-4(-[01]\b|-20|@|$))")
+_STATED_LIMIT = re.compile(r"max_tokens: \d+ > (\d+)|model limit of (\d+)")
 _STOPS: dict[str, Stop] = {
+    "end_turn": "end",
+    "stop_sequence": "end",
+    "tool_use": "end",
     "max_tokens": "length",
-    "model_context_window_exceeded": "length",
     "refusal": "refusal",
     "pause_turn": "pause",
+    "compaction": "pause",
 }
+_REFUSED_TURN = "[Left out, because the model refused to answer it.]"
 _DELTA_FIELDS = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -42,9 +65,23 @@ _DELTA_FIELDS = {
 
 
 class AnthropicMessages(Format):
+    api = "messages"
     path = "/v1/messages"
     schemas = "anthropic"
     call_ids = r"[A-Za-z0-9_-]+"
+
+    def __init__(self, connector: Connector, model: str, settings: Settings) -> None:
+        super().__init__(connector, model, settings)
+        self.max_tokens = settings.max_tokens or _default_limit(model, settings.body.get("thinking"))
+
+    def give_up(self, complaint: str, request: ModelRequest) -> bool:
+        if self.settings.max_tokens is None and (stated := _STATED_LIMIT.search(complaint)):
+            self.max_tokens = int(stated[1] or stated[2])
+            return True
+        return super().give_up(complaint, request)
+
+    def enforces_output(self, toolbox: Toolbox) -> bool:
+        return toolbox.output is not None and toolbox.output.strict
 
     @property
     def _cache_mark(self) -> Json:
@@ -55,7 +92,7 @@ class AnthropicMessages(Format):
         return _MessageReader(on_text)
 
     def encode(self, request: ModelRequest, toolbox: Toolbox, *, stream: bool) -> bytes:
-        messages = [*request.examples, *request.messages]
+        messages = [*request.examples, *_without_refused_turns(request.messages)]
         blocks = self.encoded_history(messages, toolbox)
         if (
             self.connector.client is not None
@@ -69,17 +106,14 @@ class AnthropicMessages(Format):
             b'{"role":"%b","content":[%b]}' % (role, b",".join([block for _, block in group]))
             for role, group in groupby(zip(messages, blocks, strict=True), key=_role)
         ]
-        instructions = request.instructions
-        if toolbox.output and not toolbox.output.strict:
-            instructions = ask_for_json(instructions, toolbox)
         mode = b',"stream":true' if stream else b""
-        head = self.encoded_fields(toolbox) + self.encoded_system(instructions)
+        head = self.encoded_fields(request, toolbox) + self.encoded_system(
+            self.instructions(request, toolbox)
+        )
         return b'{%b%b,"messages":[%b]}' % (head, mode, b",".join(turns))
 
     def fields(self, toolbox: Toolbox) -> Json:
-        thinking = self.settings.body.get("thinking")
-        budget = thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
-        fields: Json = {"max_tokens": self.settings.max_tokens or _DEFAULT_MAX_TOKENS + budget}
+        fields: Json = {"max_tokens": self.max_tokens}
         if self.connector.client is None:
             fields |= self._cache_mark
         if toolbox.tools:
@@ -98,7 +132,7 @@ class AnthropicMessages(Format):
         return b',"system":' + dump([{"type": "text", "text": instructions, **self._cache_mark}])
 
     def user(self, message: UserMessage) -> list[Json]:
-        return _blocks(message.text, message.images)
+        return _blocks(message.text, message.images, message.files)
 
     def assistant(self, reply: Reply, echo: Json, toolbox: Toolbox) -> list[Json]:
         blocks = echo.get("blocks", ())
@@ -121,15 +155,51 @@ class AnthropicMessages(Format):
         return [{**block, "is_error": result.is_error}]
 
 
+def _default_limit(model: str, thinking: Any) -> int:
+    thinking = thinking if isinstance(thinking, dict) else {}
+    modest: int = _MODEST_LIMIT + (thinking.get("budget_tokens") or 0)
+    is_current = "claude" in model and not _BEFORE_4_5.search(model)
+    return max(modest, _ROOMY_LIMIT) if is_current or thinking.get("type") == "adaptive" else modest
+
+
+def _without_refused_turns(messages: Sequence[Message]) -> list[Message]:
+    """Claude refuses again for as long as the history holds the turn that it refused."""
+    kept = list(messages)
+    refused = False
+    for index in reversed(range(len(kept))):
+        message = kept[index]
+        if isinstance(message, Reply):
+            if refused := message.stop == "refusal":
+                kept[index] = Reply("I cannot help with that.")
+        elif refused and isinstance(message, ToolResult):
+            kept[index] = ToolResult(message.call_id, message.name, _REFUSED_TURN, message.is_error)
+        elif refused and not message.text.startswith(DIGEST_HEADING):
+            kept[index] = UserMessage(_REFUSED_TURN)
+    return kept
+
+
 def _role(pair: tuple[object, bytes]) -> bytes:
     return b"assistant" if type(pair[0]) is Reply else b"user"
 
 
-def _blocks(text: str, images: Sequence[Image]) -> list[Json]:
+def _blocks(text: str, images: Sequence[Image], files: Sequence[File] = ()) -> list[Json]:
     blocks: list[Json] = [{"type": "image", "source": _source(image.url)} for image in images]
+    blocks += map(_document, files)
     if text.strip() or not blocks:
         blocks.append({"type": "text", "text": text if text.strip() else NOTHING})
     return blocks
+
+
+def _document(file: File) -> Json:
+    if file.is_pdf:
+        source = {
+            "type": "base64",
+            "media_type": file.media_type,
+            "data": base64.b64encode(file.data).decode(),
+        }
+    else:
+        source = {"type": "text", "media_type": "text/plain", "data": file.text.strip() or NOTHING}
+    return {"type": "document", "title": file.name, "source": source}
 
 
 def _source(url: str) -> Json:
@@ -153,7 +223,7 @@ class _MessageReader(Reader):
         self.tell(turn.text)
         return turn
 
-    def feed(self, event: Json) -> None:
+    def feed(self, event: Json) -> bool:
         kind = event.get("type")
         if kind == "message_start":
             self._message = event["message"]
@@ -166,17 +236,19 @@ class _MessageReader(Reader):
         elif kind == "message_delta":
             counts = {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
             self._message.update(event["delta"], usage=(self._message.get("usage") or {}) | counts)
+        self.is_done |= kind == "message_stop"
+        return kind != "ping"
 
     def finish(self) -> Turn:
         if not self._message.get("stop_reason"):
-            raise Failure(CUT_OFF)
+            raise Failure(CUT_OFF, passing=True)
         for (index, name), pieces in self._pieces.items():
             block, text = self._blocks[index], "".join(pieces)
             if name != "partial_json":
                 block[name] = (block.get(name) or "") + text
             elif text:
-                arguments = parse(text)
-                block["input"] = arguments if isinstance(arguments, dict) else text
+                arguments = read_arguments(text)
+                block["input"] = text if arguments is None else arguments
         return _turn(self._message, list(self._blocks.values()))
 
 
@@ -186,6 +258,8 @@ def _turn(message: Json, blocks: list[Json]) -> Turn:
         int(counts.get(f"{name}_tokens") or 0)
         for name in ("input", "output", "cache_read_input", "cache_creation_input")
     )
+    thinking = int((counts.get("output_tokens_details") or {}).get("thinking_tokens") or 0)
+    reason = message.get("stop_reason") or "end_turn"
     turn = Turn(
         text="".join(block["text"] for block in blocks if block["type"] == "text"),
         calls=[
@@ -193,10 +267,16 @@ def _turn(message: Json, blocks: list[Json]) -> Turn:
             for b in blocks
             if b["type"] == "tool_use"
         ],
-        stop=_STOPS.get(message.get("stop_reason") or "", "end"),
-        usage=Usage(fresh + read + written, output, read, written),
+        stop=_STOPS.get(reason, "end"),
+        usage=Usage(fresh + read + written, output, read, written, thinking),
         model=message.get("model") or "",
+        id=str(message.get("id") or ""),
+        billing=billing_of(message),
     )
+    if reason not in _STOPS:  # Such as schema_enforcement_failed: "discard the response".
+        turn.failure = discarded(reason)
+    elif reason == "tool_use" and not turn.calls:
+        turn.failure = discarded("tool_use, with no call")
     if turn.stop == "refusal" and not turn.text:
         turn.text = (message.get("stop_details") or {}).get("explanation") or ""
     kinds = {block["type"] for block in blocks}

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
-from pydantic_core import from_json
-
-from handrail._base.messages import Message, ModelRequest, Reply, ToolCall, ToolResult, Usage, UserMessage
+from handrail._base.messages import (
+    File,
+    Message,
+    ModelRequest,
+    Reply,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
 from handrail._connectors.connector import Connector
 from handrail._models.failures import Failure
-from handrail._models.formats.toolbox import Toolbox, digest, wire_name
+from handrail._models.formats.lenient import fit, read, read_answer, read_arguments
+from handrail._models.formats.tool_choice import released, with_wire_names
+from handrail._models.formats.toolbox import Toolbox, WireTool, digest, wire_name
+from handrail._models.prices import Billing
 from handrail._models.settings import Settings
-from handrail._models.vendors import VENDORS
+from handrail._models.vendors import VENDORS, Api
 from handrail_delegation_schema import SchemaError
 
 Json = dict[str, Any]
@@ -29,8 +40,8 @@ NOTHING = "(nothing)"  # Stands in for empty text, which several providers refus
 CUT_OFF = "the stream ended before the reply did. Try again."
 
 as_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-_as_finite_text = json.JSONEncoder(allow_nan=False).encode
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+_OPENAI_MODEL = re.compile(r"gpt-(?!oss)|o\d|chatgpt|codex|ft:")
+_FORMAT_REFUSED = re.compile(r"response_format|json_schema|json mode|text\.format", re.IGNORECASE)
 _STRICT_REFUSED = re.compile(r"\bstrict\b|grammar|schema is too complex|invalid schema", re.IGNORECASE)
 
 
@@ -43,14 +54,23 @@ def members(value: Any) -> bytes:
     return dump(value)[1:-1]
 
 
-def parse(text: str, **options: Any) -> Any:
-    """Return the JSON value that a model wrote, or ``None``."""
-    try:
-        value = from_json(text.encode(errors="replace"), **options)
-        _as_finite_text(value)  # NaN and 1e999 parse, but cannot be recorded.
-    except ValueError:
-        return None
-    return value
+def data_url(file: File) -> str:
+    return f"data:{file.media_type};base64,{base64.b64encode(file.data).decode()}"
+
+
+def with_text_files(message: UserMessage) -> str:
+    """Return the message's text behind that of its text files, for a format that has no part for them."""
+    quoted = [
+        f"<file name={as_text(file.name)}>\n{file.text}\n</file>" for file in message.files if not file.is_pdf
+    ]
+    return "\n\n".join(filter(None, [*quoted, message.text]))
+
+
+def discarded(reason: str) -> Failure:
+    """Return the failure of a reply that ended in a way that makes it unfit to use."""
+    if reason == "model_context_window_exceeded":
+        return Failure(f"the reply outgrew the context window ({reason}).")
+    return Failure(f"the reply broke off or was malformed ({reason}). Try again.", passing=True)
 
 
 @dataclass
@@ -63,6 +83,10 @@ class Turn:
     usage: Usage = field(default_factory=Usage)
     model: str = ""
     echo: Json = field(default_factory=dict)
+    id: str = ""
+    billing: Billing = field(default_factory=Billing)
+    failure: Failure | None = None
+    """Why the reply must be thrown away, though it is paid for."""
 
 
 class Reader(ABC):
@@ -72,6 +96,8 @@ class Reader(ABC):
         self._on_text = on_text
         self.is_telling = False
         """True while the listener runs, so that its faults are not taken for the provider's."""
+        self.is_done = False
+        """True once the stream has said that it is over, whether or not the connection ends."""
 
     def tell(self, text: str) -> None:
         if text and self._on_text is not None:
@@ -83,13 +109,15 @@ class Reader(ABC):
     def whole(self, response: Json) -> Turn: ...
 
     @abstractmethod
-    def feed(self, event: Json) -> None: ...
+    def feed(self, event: Json) -> bool:
+        """Take in an event, and say whether it was more than a sign of life."""
 
     @abstractmethod
     def finish(self) -> Turn: ...
 
 
 class Format(ABC):
+    api: ClassVar[Api]
     path: ClassVar[str]
     schemas: ClassVar[str | None] = None
     """Whose schema rules hold, where the format decides that and not the vendor."""
@@ -104,7 +132,13 @@ class Format(ABC):
         self._usable_id = re.compile(self.call_ids or self.vendor.call_ids).fullmatch
         self._toolbox: Toolbox | None = None
         self._instructions = "", b""
+        self.max_tokens = settings.max_tokens
+        self.revision = 0
+        """How often it has adapted to the provider."""
         self._set_strict(self.vendor.strict if settings.strict is None else settings.strict)
+        if connector.vendor == "openai" and connector.client is None and not _OPENAI_MODEL.match(model):
+            # OPENAI_BASE_URL often points at a server of another kind.
+            self.vendor = replace(self.vendor, output_format="without_tools")
 
     def _set_strict(self, strict: bool) -> None:
         self._strict = strict
@@ -139,16 +173,32 @@ class Format(ABC):
             toolbox = self._toolbox = Toolbox(request.tools, request.output, provider, self._strict)
         return toolbox
 
-    def encoded_fields(self, toolbox: Toolbox) -> bytes:
-        if toolbox.encoded is None:
+    def passed_on(self) -> Json:
+        """Return the settings that go into each request."""
+        return self.settings.body
+
+    def enforces_output(self, toolbox: Toolbox) -> bool:
+        rule = self.vendor.output_format
+        return rule == "always" or (rule == "without_tools" and not toolbox.tools)
+
+    def instructions(self, request: ModelRequest, toolbox: Toolbox) -> str:
+        if toolbox.output and not (self.enforces_output(toolbox) and self.vendor.shows_output_schema):
+            return ask_for_json(request.instructions, toolbox)
+        return request.instructions
+
+    def encoded_fields(self, request: ModelRequest, toolbox: Toolbox) -> bytes:
+        has_called = request.step > 0 or any(type(last) is ToolResult for last in request.messages[-1:])
+        if has_called not in toolbox.encoded:
             fields = {"model": self.model, **self.fields(toolbox)}
-            for name, value in self.settings.body.items():
+            for name, value in self.passed_on().items():
                 both_objects = isinstance(value, dict) and isinstance(fields.get(name), dict)
                 fields[name] = value | fields[name] if both_objects else value
+            choice = with_wire_names(fields.get("tool_choice"))
+            fields["tool_choice"] = released(choice) if has_called else choice
             if not toolbox.tools:
                 fields.update(tool_choice=None, parallel_tool_calls=None)
-            toolbox.encoded = members({name: value for name, value in fields.items() if value is not None})
-        return toolbox.encoded
+            toolbox.encoded[has_called] = members({k: v for k, v in fields.items() if v is not None})
+        return toolbox.encoded[has_called]
 
     def encoded_system(self, instructions: str) -> bytes:
         last = self._instructions
@@ -194,52 +244,67 @@ class Format(ABC):
                 arguments = tool.encode(arguments)
         return self.call_id(call.id), wire_name(call.name), arguments
 
-    def reply(self, turn: Turn, request: ModelRequest, toolbox: Toolbox) -> Reply:
-        model = turn.model or self.model
-        if turn.stop in ("length", "refusal"):
-            return Reply(turn.text, stop=turn.stop, usage=turn.usage, model=model)
-        echo = {"from": self._origin, **turn.echo} if turn.echo else None
-        if turn.calls:
-            taken = {
-                c.id for m in (*request.examples, *request.messages) if type(m) is Reply for c in m.calls
-            }
-            calls = tuple(_own_call(call, taken, toolbox) for call in turn.calls)
-            return Reply(turn.text, calls, "tool_calls", turn.usage, model, echo=echo)
-        output = None
-        if toolbox.output is not None:
-            fenced = _FENCED.fullmatch(turn.text.strip())
-            payload = parse(fenced[1] if fenced else turn.text)
-            output = None if payload is None else toolbox.output.decode(payload)
-        return Reply(turn.text, (), turn.stop, turn.usage, model, output, echo)
+    def reply(self, turn: Turn, request: ModelRequest, toolbox: Toolbox, *, cost: float | None) -> Reply:
+        stop, calls, output, echo = turn.stop, list[ToolCall](), None, None
+        if stop not in ("length", "refusal"):
+            echo = {"from": self._origin, **turn.echo} if turn.echo else None
+            if turn.calls:
+                history = (*request.examples, *request.messages)
+                taken = {call.id for m in history if type(m) is Reply for call in m.calls}
+                stop, calls = "tool_calls", [_own_call(call, taken, toolbox) for call in turn.calls]
+            elif toolbox.output is not None and (answer := read_answer(turn.text)) is not None:
+                output = _decoded(answer, toolbox.output)
+        return Reply(
+            text=turn.text,
+            calls=tuple(calls),
+            stop=stop,
+            usage=turn.usage,
+            model=turn.model or self.model,
+            output=output,
+            echo=echo,
+            vendor=self.connector.vendor,
+            cost=cost,
+        )
 
     def recover(self, failure: Failure) -> Turn | None:
         """Return the call that Groq reports as an error, so that the model learns what is wrong with it."""
         if failure.details.get("code") != "tool_use_failed":
             return None
-        call = parse(str(failure.details.get("failed_generation")))
+        call = read(str(failure.details.get("failed_generation")))
         if not isinstance(call, dict) or not isinstance(call.get("name"), str):
             return None
         return Turn(calls=[ToolCall("", call["name"], call.get("arguments", ""))])
 
     def adapt(self, failure: Failure, request: ModelRequest) -> bool:
         """Give up what the provider has just refused, if a request can do without it, and say so."""
-        if failure.status != 400:
+        if failure.status not in (400, 422) or failure.is_overflow:
             return False
-        toolbox = self.toolbox(request)
         if "signature" in failure.message and self.is_bound(request.messages):
             # New tools or a compacted history have broken the binding. The turns still hold without it.
             for message in request.messages:
-                self._encode(message, toolbox, with_echo=False)
+                self._encode(message, self.toolbox(request), with_echo=False)
             return True
-        strict_by_default = self.settings.strict is None and self.vendor.strict
+        if not self.give_up(failure.message, request):
+            return False
+        self._toolbox = None
+        self.revision += 1
+        return True
+
+    def give_up(self, complaint: str, request: ModelRequest) -> bool:
+        """Change for good the part of each request that a complaint is about, if there is one."""
+        has_schemas = request.tools or request.output
         if (
-            strict_by_default
-            and (toolbox.tools or toolbox.output)
-            and _STRICT_REFUSED.search(failure.message)
+            self._strict
+            and self.settings.strict is None
+            and has_schemas
+            and _STRICT_REFUSED.search(complaint)
         ):
             self._set_strict(False)
-            return True
-        return False
+        elif request.output and self.vendor.output_format != "never" and _FORMAT_REFUSED.search(complaint):
+            self.vendor = replace(self.vendor, output_format="never")
+        else:
+            return False
+        return True
 
 
 def _own_call(call: ToolCall, taken: set[str], toolbox: Toolbox) -> ToolCall:
@@ -248,13 +313,18 @@ def _own_call(call: ToolCall, taken: set[str], toolbox: Toolbox) -> ToolCall:
         call_id = secrets.token_hex(5)[:9]
     taken.add(call_id)
     written = call.arguments if isinstance(call.arguments, str) else as_text(call.arguments)
-    arguments = {} if written.strip() in ("", "null") else parse(written)
-    tool = toolbox.by_wire_name.get(call.name)
-    if isinstance(arguments, dict) and tool is not None:
-        arguments = tool.decode(arguments)
-    if not isinstance(arguments, dict):
-        arguments = written
-    return ToolCall(call_id, tool.spec.name if tool else call.name, arguments)
+    arguments = read_arguments(written)
+    tool = toolbox.find(call.name)
+    if arguments is not None and tool is not None:
+        arguments = _decoded(arguments, tool)
+    name = tool.spec.name if tool else call.name
+    return ToolCall(call_id, name, arguments if isinstance(arguments, dict) else written)
+
+
+def _decoded(value: Any, tool: WireTool) -> Any:
+    with suppress(RecursionError):  # JSON text inside JSON text, without end. Validation refuses it.
+        value = fit(value, tool.schema)
+    return tool.decode(value)
 
 
 def ask_for_json(instructions: str, toolbox: Toolbox) -> str:

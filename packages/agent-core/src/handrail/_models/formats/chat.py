@@ -3,9 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from handrail._base.messages import Image, Message, ModelRequest, Reply, ToolResult, UserMessage
-from handrail._models.formats.base import NOTHING, Format, Json, OnText, Reader, as_text, ask_for_json, dump
+from handrail._base.errors import UnsupportedFileError
+from handrail._base.messages import File, Image, Message, ModelRequest, Reply, ToolResult, UserMessage
+from handrail._models.formats.base import (
+    NOTHING,
+    Format,
+    Json,
+    OnText,
+    Reader,
+    as_text,
+    data_url,
+    dump,
+    with_text_files,
+)
 from handrail._models.formats.chat_reader import ChatReader
 from handrail._models.formats.toolbox import Toolbox, WireTool
 
@@ -15,22 +27,27 @@ _PAUSE = dump({"role": "assistant", "content": NOTHING})
 
 
 class ChatCompletions(Format):
+    api = "chat"
     path = "/chat/completions"
 
     def reader(self, request: ModelRequest, on_text: OnText) -> Reader:
-        return ChatReader(on_text)
+        return ChatReader(on_text, self.toolbox(request).by_wire_name)
 
     def encode(self, request: ModelRequest, toolbox: Toolbox, *, stream: bool) -> bytes:
         history = self.arrange([*request.examples, *request.messages], toolbox)
         if system := self.encoded_system(self.instructions(request, toolbox)):
             history.insert(0, system)
         mode = (_STREAM_WITH_USAGE if self.vendor.asks_for_usage else _STREAM) if stream else b""
-        return b'{%b%b,"messages":[%b]}' % (self.encoded_fields(toolbox), mode, b",".join(history))
+        return b'{%b%b,"messages":[%b]}' % (self.encoded_fields(request, toolbox), mode, b",".join(history))
 
-    def instructions(self, request: ModelRequest, toolbox: Toolbox) -> str:
-        if toolbox.output and not (self._enforces_output(toolbox) and self.vendor.shows_output_schema):
-            return ask_for_json(request.instructions, toolbox)
-        return request.instructions
+    def give_up(self, complaint: str, request: ModelRequest) -> bool:
+        if self.vendor.asks_for_usage and "stream_options" in complaint:
+            self.vendor = replace(self.vendor, asks_for_usage=False)
+        elif self.vendor.limit_field == "max_tokens" and "'max_completion_tokens' instead" in complaint:
+            self.vendor = replace(self.vendor, limit_field="max_completion_tokens")
+        else:
+            return super().give_up(complaint, request)
+        return True
 
     def arrange(self, messages: Sequence[Message], toolbox: Toolbox) -> list[bytes]:
         """A tool's message holds only text, so its images follow the turn's last result as the user's."""
@@ -52,17 +69,13 @@ class ChatCompletions(Format):
                 images = []
         return arranged
 
-    def _enforces_output(self, toolbox: Toolbox) -> bool:
-        rule = self.vendor.output_format
-        return rule == "always" or (rule == "without_tools" and not toolbox.tools)
-
     def fields(self, toolbox: Toolbox) -> Json:
-        fields: Json = {self.vendor.limit_field: self.settings.max_tokens}
+        fields: Json = {self.vendor.limit_field: self.max_tokens}
         if toolbox.tools:
             fields["tools"] = [
                 {"type": "function", "function": _declare(tool, "parameters")} for tool in toolbox.tools
             ]
-        if toolbox.output and self._enforces_output(toolbox):
+        if toolbox.output and self.enforces_output(toolbox):
             fields["response_format"] = {
                 "type": "json_schema",
                 "json_schema": _declare(toolbox.output, "schema"),
@@ -73,10 +86,26 @@ class ChatCompletions(Format):
         return dump({"role": "system", "content": instructions})
 
     def user(self, message: UserMessage) -> list[Json]:
-        return [{"role": "user", "content": content(message.text, message.images)}]
+        documents = [self._pdf(file) for file in message.files if file.is_pdf]
+        return [{"role": "user", "content": content(with_text_files(message), message.images, documents)}]
+
+    def _pdf(self, file: File) -> Json:
+        match self.vendor.pdf_part:
+            case "file":
+                return {"type": "file", "file": {"filename": file.name, "file_data": data_url(file)}}
+            case "image_url":
+                return {"type": "image_url", "image_url": {"url": data_url(file)}}
+            case "document_url":
+                return {"type": "document_url", "document_url": data_url(file), "document_name": file.name}
+        raise UnsupportedFileError(
+            f"The model {self.model} ({self.connector.vendor}) cannot take a PDF file such as {file.name!r}. "
+            "Send its text instead, or use a model that reads PDFs."
+        )
 
     def assistant(self, reply: Reply, echo: Json, toolbox: Toolbox) -> list[Json]:
         message: Json = {"role": "assistant", "content": reply.text or (None if reply.calls else NOTHING)}
+        if think := echo.get("think"):
+            message["content"] = think + reply.text
         if thinking := echo.get("thinking"):
             message["content"] = [*thinking, *([{"type": "text", "text": reply.text}] if reply.text else [])]
         if reply.calls:
@@ -98,10 +127,11 @@ class ChatCompletions(Format):
         ]
 
 
-def content(text: str, images: Sequence[Image]) -> str | list[Json]:
-    if not images:
+def content(text: str, images: Sequence[Image], documents: Sequence[Json] = ()) -> str | list[Json]:
+    if not images and not documents:
         return text
     parts: list[Json] = [{"type": "text", "text": text}] if text else []
+    parts += documents
     return parts + [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
 
 

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
 from handrail._base.messages import ToolCall, Usage
 from handrail._models.failures import Failure
-from handrail._models.formats.base import CUT_OFF, Json, OnText, Reader, Stop, Turn, as_text, parse
+from handrail._models.formats.base import CUT_OFF, Json, OnText, Reader, Stop, Turn, as_text, discarded
+from handrail._models.formats.lenient import read
+from handrail._models.formats.thoughts import Thoughts
+from handrail._models.prices import billing_of
 
-_STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
-_FAILED = ("error", "insufficient_system_resource")
+# Gateways pass on the words of the provider behind them.
+_CALLED = ("tool_calls", "tool_call", "tool_use", "function_call")
+_ENDED = ("stop", "end", "end_turn", "eos", "eos_token", "stop_sequence", "complete", "normal", *_CALLED)
+_CUT_OFF = ("length", "model_length", "max_tokens", "max_output_tokens")
+_REFUSED = re.compile(
+    r"content_filter|refusal|safety|recitation|blocklist|prohibited|spii|sensitive|guardrail"
+)
+_MALFORMED = re.compile(r"malformed|function_call_filter|unexpected_tool|too_many_tool|schema_enforcement")
+_FAILED = re.compile(r"error|insufficient|abort|cancel|time_?out|repetition|missing|window_exceeded|other")
+_CALL_MARKUP = re.compile(r"<tool_call>|<function=|<\|tool_call|<minimax:tool_call>")
 _REASONING = ("reasoning_content", "reasoning")
 
 
@@ -31,12 +44,28 @@ class _Call:
             return True
         if not call_id and not self.arguments:
             return not arguments
-        return not call_id and parse("".join(self.arguments)) is not None
+        return not call_id and self.is_whole
+
+    @property
+    def is_whole(self) -> bool:
+        return read("".join(self.arguments)) is not None
+
+    @property
+    def written(self) -> str:
+        """The arguments. Some servers send all so far in each piece, or all of them again in the last."""
+        joined = "".join(self.arguments)
+        if len(self.arguments) < 2 or read(joined) is not None:
+            return joined
+        *earlier, last = self.arguments
+        is_repeated = last.startswith("".join(earlier)) or all(map(last.startswith, earlier))
+        return last if is_repeated else joined
 
 
 class ChatReader(Reader):
-    def __init__(self, on_text: OnText) -> None:
+    def __init__(self, on_text: OnText, tool_names: Container[str] = ()) -> None:
         super().__init__(on_text)
+        self._tool_names = tool_names
+        self._thoughts = Thoughts()
         self._text: list[str] = []
         self._calls: list[_Call] = []
         self._open: dict[int | None, _Call] = {}
@@ -44,10 +73,9 @@ class ChatReader(Reader):
         self._details: list[Json] = []
         self._thinking: list[Json] = []
         self._extra: Json = {}
-        self._usage: Json = {}
-        self._model = ""
-        self._stop: Stop = "end"
-        self._ended = False
+        self._about: Json = {}
+        self._reasons: list[str] = []
+        self._refused = False
 
     def whole(self, response: Json) -> Turn:
         choice = response["choices"][0]
@@ -56,34 +84,40 @@ class ChatReader(Reader):
         for index, call in enumerate(message.get("tool_calls") or ()):
             call["index"] = index
         self.feed({**response, "choices": [{**choice, "delta": message}]})
-        self._ended = True
+        self.is_done = True
         return self.finish()
 
-    def feed(self, event: Json) -> None:
-        self._ended |= event.get("type") == "[DONE]"
-        self._model = event.get("model") or self._model
-        self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
+    def feed(self, event: Json) -> bool:
+        self.is_done |= event.get("type") == "[DONE]"
+        for name in ("id", "model", "service_tier", "usage"):
+            if value := event.get(name) or (event.get("x_groq") or {}).get(name):
+                self._about[name] = value
+        said_something = False
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
-            reason = choice.get("finish_reason")
-            if choice.get("error") or reason in _FAILED:
-                raise Failure(choice.get("error") or f"the reply broke off ({reason}). Try again.")
-            self._add(choice.get("delta") or {})
-            if reason:
-                self._ended = True
-                self._stop = _STOPS.get(reason.partition(":")[0], self._stop)
+            if choice.get("error"):
+                raise Failure(choice["error"])
+            delta = choice.get("delta") or {}
+            self._add(delta)
+            said_something = any(value for name, value in delta.items() if name != "role")
+            if reason := choice.get("finish_reason"):
+                self._reasons.append(str(reason).lower())
+            native = str(choice.get("native_finish_reason")).lower()
+            if _MALFORMED.search(native):
+                self._reasons.append(native)
+        return said_something
 
     def _add(self, delta: Json) -> None:
         content = delta.get("content")
         parts: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content
         for part in parts or ():
             if part.get("type") == "text":
-                self._say(part["text"])
+                self._say(self._thoughts.answer_in(part["text"]))
             elif part.get("type") == "thinking":
                 self._thinking += part["thinking"]
         if refusal := delta.get("refusal"):
-            self._stop = "refusal"
+            self._refused = True
             self._say(refusal)
         for name in _REASONING:
             if isinstance(delta.get(name), str):
@@ -94,6 +128,8 @@ class ChatReader(Reader):
             self._extra["extra_content"] = extra
         for piece in delta.get("tool_calls") or ():
             self._add_call(piece)
+        if delta.get("function_call") and not delta.get("tool_calls"):
+            self._add_call({"index": 0, "function": delta["function_call"]})
 
     def _say(self, text: str) -> None:
         self._text.append(text)
@@ -116,9 +152,19 @@ class ChatReader(Reader):
         call = self._open.get(index)
         if index is None and call_id:
             call = next((known for known in self._calls if known.id == call_id), call)
-        repeats_name = (
-            index is not None and call is not None and name == call.name and not call_id and not text
-        )
+        if call is None and not (call_id or name) and self._calls and not self._calls[-1].is_whole:
+            call = self._calls[-1]  # The server numbers the pieces, not the calls.
+        is_same = index is not None and call is not None and call_id in ("", call.id)
+        if (
+            call
+            and is_same
+            and name != call.name
+            and not call.arguments
+            and call.name not in self._tool_names
+        ):
+            call.name = name if name.startswith(call.name) else call.name + name  # The name comes in pieces.
+            name = ""
+        repeats_name = call is not None and is_same and name == call.name and not text
         if call is None or (not repeats_name and call.is_followed_by(call_id, name, text)):
             call = _Call()
             self._calls.append(call)
@@ -130,16 +176,56 @@ class ChatReader(Reader):
             call.extra["extra_content"] = extra
 
     def finish(self) -> Turn:
-        if not self._ended:
-            raise Failure(CUT_OFF)
-        calls = [ToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls]
-        return Turn("".join(self._text), calls, self._stop, _usage(self._usage), self._model, self._echo())
+        if not (self.is_done or self._reasons):
+            raise Failure(CUT_OFF, passing=True)
+        stop: Stop = "end"
+        if self._refused or any(_REFUSED.search(reason) for reason in self._reasons):
+            stop = "refusal"
+        elif any(reason in _CUT_OFF for reason in self._reasons):
+            stop = "length"
+        if stop == "end":
+            self._say(self._thoughts.unclosed())
+        usage = self._about.get("usage") or {}
+        turn = Turn(
+            text="".join(self._text),
+            calls=[ToolCall(c.id, c.name, c.written) for c in self._calls if c.name or c.arguments],
+            stop=stop,
+            usage=_usage(usage),
+            model=self._about.get("model", ""),
+            echo=self._echo(),
+            id=str(self._about.get("id", "")),
+            billing=billing_of(self._about),
+        )
+        if fault := self._fault(turn):
+            turn.failure = discarded(fault)
+        return turn
+
+    def _fault(self, turn: Turn) -> str | None:
+        """Return why the reply cannot be used, if it cannot."""
+        for reason in self._reasons:
+            if _MALFORMED.search(reason):
+                return reason
+        if turn.stop != "end":
+            return None
+        is_empty = not (turn.calls or turn.text.strip())
+        for reason in self._reasons:
+            if _FAILED.search(reason) or (reason not in _ENDED and (turn.calls or is_empty)):
+                return reason
+            if reason in _CALLED and not turn.calls:
+                return f"{reason}, with no call"
+        if is_empty:
+            thought = self._thoughts.block + "".join("".join(pieces) for pieces in self._reasoning.values())
+            if _CALL_MARKUP.search(thought):
+                return "a call inside the model's thinking"
+        return None
 
     def _echo(self) -> Json:
         message: Json = {name: "".join(pieces) for name, pieces in self._reasoning.items()} | self._extra
         if self._details:
             message["reasoning_details"] = self._details
         echo: Json = {"message": message} if message else {}
+        if think := self._thoughts.block:
+            echo["think"] = think
         if any(d.get("signature") and "anthropic" in str(d.get("format")) for d in self._details):
             echo["bound"] = True
         if any(call.extra for call in self._calls):
@@ -158,4 +244,7 @@ def _usage(usage: Json) -> Usage:
     prompt = int(usage.get("prompt_tokens") or 0)
     # Gemini bills its thinking as output, but counts it only in the total.
     written = max(int(usage.get("completion_tokens") or 0), int(usage.get("total_tokens") or 0) - prompt)
-    return Usage(prompt, written, int(cached), int(details.get("cache_write_tokens") or 0))
+    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    return Usage(
+        prompt, written, int(cached), int(details.get("cache_write_tokens") or 0), int(reasoning or 0)
+    )

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from handrail._base.messages import Message, ModelRequest, Reply, ToolCall, ToolResult
-from handrail._models.formats.base import NOTHING, Json, OnText, Reader, Turn, as_text, ask_for_json, parse
+from handrail._models.formats.base import NOTHING, Json, OnText, Reader, Turn, as_text, ask_for_json
 from handrail._models.formats.chat import ChatCompletions, content
 from handrail._models.formats.chat_reader import ChatReader
+from handrail._models.formats.lenient import parse, read
 from handrail._models.formats.toolbox import Toolbox, WireTool
 
 _LONGEST_ANSWER = 1000  # Characters. A small model that starts to repeat itself would never stop.
@@ -38,7 +39,7 @@ class Constrained(ChatCompletions):
         answer = toolbox.output.schema if toolbox.output else {"type": "string", "maxLength": _LONGEST_ANSWER}
         schema = {"anyOf": [*choices, _object(answer=answer)]}
         return {
-            self.vendor.limit_field: self.settings.max_tokens or _LONGEST_REPLY,
+            self.vendor.limit_field: self.max_tokens or _LONGEST_REPLY,
             "response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
         }
 
@@ -77,7 +78,7 @@ class _ChoiceReader(ChatReader):
 
     def finish(self) -> Turn:
         turn = super().finish()
-        choice = parse(turn.text)
+        choice = read(turn.text)
         if turn.stop == "length":
             turn.text = self._answer_so_far(turn.text)
         elif isinstance(choice, dict) and isinstance(choice.get("tool"), str):

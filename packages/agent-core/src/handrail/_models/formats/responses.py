@@ -4,15 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from handrail._base.messages import Image, ModelRequest, Reply, ToolCall, ToolResult, Usage, UserMessage
+from handrail._base.messages import File, Image, ModelRequest, Reply, ToolCall, ToolResult, Usage, UserMessage
 from handrail._models.failures import Failure
-from handrail._models.formats.base import CUT_OFF, NOTHING, Format, Json, OnText, Reader, Turn, as_text, dump
+from handrail._models.formats.base import (
+    CUT_OFF,
+    NOTHING,
+    Format,
+    Json,
+    OnText,
+    Reader,
+    Turn,
+    as_text,
+    data_url,
+    dump,
+    with_text_files,
+)
+from handrail._models.formats.lenient import parse, read_arguments
 from handrail._models.formats.toolbox import Toolbox, WireTool
+from handrail._models.prices import billing_of
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_SIGNS_OF_LIFE = ("keepalive", "ping", "response.keep_alive", "response.in_progress", "response.queued")
+# Settings under their names in Chat Completions, and where they go here.
+_MOVED = {"reasoning_effort": ("reasoning", "effort"), "verbosity": ("text", "verbosity")}
 
 
 class Responses(Format):
+    api = "responses"
     path = "/responses"
     call_ids = r".{1,64}"
 
@@ -21,27 +39,43 @@ class Responses(Format):
 
     def encode(self, request: ModelRequest, toolbox: Toolbox, *, stream: bool) -> bytes:
         return b'{%b%b%b,"input":[%b]}' % (
-            self.encoded_fields(toolbox),
+            self.encoded_fields(request, toolbox),
             b',"stream":true' if stream else b"",
-            self.encoded_system(request.instructions),
+            self.encoded_system(self.instructions(request, toolbox)),
             b",".join(self.encoded_history([*request.examples, *request.messages], toolbox)),
         )
 
     def fields(self, toolbox: Toolbox) -> Json:
-        return {
+        fields: Json = {
             "store": False,
             "include": ["reasoning.encrypted_content"],
-            "max_output_tokens": self.settings.max_tokens,
+            "max_output_tokens": self.max_tokens,
             "tools": [_declare("function", tool, parameters=tool.schema) for tool in toolbox.tools] or None,
-            "text": toolbox.output
-            and {"format": _declare("json_schema", toolbox.output, schema=toolbox.output.schema)},
         }
+        if toolbox.output and self.enforces_output(toolbox):
+            fields["text"] = {"format": _declare("json_schema", toolbox.output, schema=toolbox.output.schema)}
+        return fields
+
+    def passed_on(self) -> Json:
+        """Settings may be written for Chat Completions, since Handrail chooses between the two."""
+        body = dict(self.settings.body)
+        for name, (group, field) in _MOVED.items():
+            if (value := body.pop(name, None)) is not None:
+                body[group] = {field: value, **(body.get(group) or {})}
+        if "max_completion_tokens" in body:
+            body["max_output_tokens"] = body.pop("max_completion_tokens")
+        choice = body.get("tool_choice")
+        if isinstance(choice, dict) and isinstance(choice.get("function"), dict):
+            body["tool_choice"] = {"type": "function", **choice["function"]}
+        return body
 
     def system(self, instructions: str) -> bytes:
         return b',"instructions":' + dump(instructions)
 
     def user(self, message: UserMessage) -> list[Json]:
-        return [{"role": "user", "content": _content(message.text, message.images)}]
+        return [
+            {"role": "user", "content": _content(with_text_files(message), message.images, message.files)}
+        ]
 
     def assistant(self, reply: Reply, echo: Json, toolbox: Toolbox) -> list[Json]:
         items = echo.get("items", ())
@@ -74,8 +108,9 @@ def _declare(kind: str, tool: WireTool, **schema: Json) -> Json:
     }
 
 
-def _content(text: str, images: Sequence[Image]) -> str | list[Json]:
+def _content(text: str, images: Sequence[Image], files: Sequence[File] = ()) -> str | list[Json]:
     shown = [{"type": "input_image", "image_url": image.url, "detail": "auto"} for image in images]
+    shown += [{"type": "input_file", "filename": f.name, "file_data": data_url(f)} for f in files if f.is_pdf]
     return [{"type": "input_text", "text": text}, *shown] if shown else text
 
 
@@ -90,7 +125,7 @@ class _ResponseReader(Reader):
         self.tell(turn.text)
         return turn
 
-    def feed(self, event: Json) -> None:
+    def feed(self, event: Json) -> bool:
         kind = event.get("type")
         if kind in ("response.output_text.delta", "response.refusal.delta"):
             self.tell(event["delta"])
@@ -98,10 +133,12 @@ class _ResponseReader(Reader):
             self._items[event.get("output_index", len(self._items))] = event["item"]
         elif kind in _LAST_EVENTS:
             self._response = {"status": kind.removeprefix("response."), **event["response"]}
+            self.is_done = True
+        return kind not in _SIGNS_OF_LIFE
 
     def finish(self) -> Turn:
         if self._response is None:
-            raise Failure(CUT_OFF)
+            raise Failure(CUT_OFF, passing=True)
         # The reasoning to send back is that of each item's own event; the summary's may differ from it.
         items = dict(enumerate(self._response.get("output") or ())) | self._items
         return _turn(self._response, [items[index] for index in sorted(items)])
@@ -116,8 +153,14 @@ def _turn(response: Json, items: list[Json]) -> Turn:
     tokens = (
         *map(counts.get, ("input_tokens", "output_tokens")),
         *map(cache.get, ("cached_tokens", "cache_write_tokens")),
+        (counts.get("output_tokens_details") or {}).get("reasoning_tokens"),
     )
-    turn = Turn(usage=Usage(*(int(count or 0) for count in tokens)), model=response.get("model") or "")
+    turn = Turn(
+        usage=Usage(*(int(count or 0) for count in tokens)),
+        model=response.get("model") or "",
+        id=str(response.get("id") or ""),
+        billing=billing_of(response),
+    )
     for item in items:
         if item["type"] == "function_call":
             turn.calls.append(ToolCall(item.get("call_id", ""), item["name"], item.get("arguments", "")))
@@ -137,4 +180,9 @@ def _turn(response: Json, items: list[Json]) -> Turn:
 
 
 def _as_input(item: Json) -> Json:
+    if item["type"] == "function_call" and not isinstance(parse(item.get("arguments") or ""), dict):
+        # Servers parse the arguments of past calls, and refuse the request if they cannot.
+        written = item.get("arguments") or ""
+        arguments = read_arguments(written)
+        item = item | {"arguments": as_text({"invalid_json": written} if arguments is None else arguments)}
     return {name: value for name, value in item.items() if name != "status" or item["type"] == "message"}

@@ -81,14 +81,19 @@ class Toolbox:
         self, specs: Sequence[ToolSpec], output: ToolSpec | None, provider: str, strict: bool
     ) -> None:
         self.source = tuple(specs), output, strict
-        self.encoded: bytes | None = None
-        """The format's encoding of all this."""
+        self.encoded: dict[bool, bytes] = {}
+        """The format's encoding of all this, before and after a run's first call."""
         self._provider = provider
         self._left = _STRICT_ALLOWANCE.get(provider)
         self.output = None if output is None else self._admit(output, strict, tools=0)
         self.tools = [self._admit(spec, strict, tools=1) for spec in specs]
         self.by_name = {tool.spec.name: tool for tool in self.tools}
         self.by_wire_name = self.by_name | {tool.name: tool for tool in self.tools}
+
+    def find(self, name: str) -> WireTool | None:
+        """Return the tool that a model names. Some servers leave their template's markup on the name."""
+        bare = name.partition("<|")[0].strip().removeprefix("functions.").removeprefix("default_api.")
+        return self.by_wire_name.get(name) or self.by_wire_name.get(bare)
 
     def _admit(self, spec: ToolSpec, strict: bool, *, tools: int) -> WireTool:
         tool = _convert(spec, self._provider, strict)
