@@ -103,7 +103,9 @@ def _fit_object(value: Json, objects: list[Json], root: Json) -> Json:
     fitted = {}
     for name, item in value.items():
         declared = [each["properties"][name] for each in objects if name in each.get("properties", ())]
-        others = [{} if "patternProperties" in each else each.get("additionalProperties") for each in objects]
+        others: list[Any] = [
+            {} if "patternProperties" in each else each.get("additionalProperties") for each in objects
+        ]
         alternatives = _alternatives(declared or others, root)
         is_left_out = item is None and declared and not _taking("null", alternatives)
         if is_left_out and not any(name in each.get("required", ()) for each in objects):
