@@ -71,12 +71,31 @@ def test_context_values_are_static_and_the_rest_dynamic():
         ("día D", "día 3"),
         ("YYYY年M月D日", "2009年2月3日"),
         ("[a] dddd, HH[h]mm [YYYY]", "a Tuesday, 04h05 YYYY"),
-        ("100% %s [%d] [DD", "100% %s %d [03"),
+        ("100% [%d] [DD", "100% %d [03"),
+        (
+            "Today's week, all my MMMM, l'an YY, H o'clock MST",
+            "Today's week, all my February, l'an 09, 4 o'clock MST",
+        ),
         ("", "2009-02-03"),
     ],
 )
 def test_a_format_fills_tokens_and_keeps_words(layout, text):
     assert at(datetime(2009, 2, 3, 4, 5, 6, 7000, UTC), f"{{{{DATE:{layout}}}}}") == text
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        *("%Y-%m-%d", "%A", "DD %-m"),
+        *("yyyy-MM-dd", "yyyyMMdd", "EEEE, MMMM D", "MMMM d", "HH:mm z", "YYYY-MM-DD'T'HH:mm", "HH:mm:ssXXX"),
+        *("MMMM Do, YYYY", "YYYY-Q", "YYYY-[W]WW", "HH:mm ZZ", "LL", "H:m:s", "YYYY-DDD", "YYYYMD"),
+        *("Y-m-d H:i:s", "D, jS M", "hh:mm tt", "ss.fff", "DD-MON-YYYY", "HH24:MI", "2006-01-02T15:04:05Z"),
+        *("YYYY-mm-DD", "DD/mm/YYYY", "HH:MM", "HH:mm:SS", "iso"),
+    ],
+)
+def test_a_format_in_another_dialect_is_an_error_and_never_half_a_date(layout):
+    with pytest.raises(TemplateError, match="YYYY-MM-DD HH:mm:ss"):
+        at(NOW, f"{{{{DATE:{layout}}}}}")
 
 
 def test_names_and_hours_agree_with_strftime_all_year():

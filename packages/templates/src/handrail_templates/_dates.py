@@ -48,9 +48,22 @@ _MAY_TOUCH = {*_TOKENS, "T"} - {"M", "D", "H", "h"}
 # A word is Latin letters: "día" is one word, and in "YYYY年MM月" the tokens stand alone.
 _PART = re.compile(r"\[(?P<quoted>[^\[\]]*)\]|(?P<word>[A-Za-zÀ-ÖØ-öø-ɏ\u0300-\u036f\u1e00-\u1eff]+)|%")
 
+# What strftime, Go, SQL and Java's quotes look like, and month and minute in each other's place.
+_FOREIGN_MARK = re.compile(
+    r"%[-_0^#:]?[A-Za-z]|2006|15:04|HH(?:12|24)|'[TZ]'"
+    r"|\b(?:HH?|hh?):MM\b|(?:YY|D)[-/.]mm|mm[-/.](?:D|YY)|HHMM|YYmm|DDmm|mmDD"
+)
+# The tokens of Java, .NET, Moment, PHP and SQL, alone or side by side.
+_FOREIGN_WORD = re.compile(
+    r"([cdeEfFgGijkKlLmMnNOpPqQsStuUvVwWxXyYzZDHh])\1*"
+    r"|(?=.*(.)\2)[yYMdDHhmsSEZzXQfT]+a?"
+    r"|(?:D+|M|Q|W|w)o|jS|dS|LTS?|[Yy]md(?:His?)?|dm[Yy]|md[Yy]|His|MON|MONTH|DAY|DY|MI|TZ"
+)
+_APOSTROPHE = re.compile(r"(?<=[^\W\d])['’](?=[^\W\d])")
+
 
 def format_date(moment: datetime, layout: str) -> str:
-    """``moment`` as ``layout`` spells it."""
+    """``moment`` as ``layout`` spells it. ``ValueError`` if the layout is in another dialect."""
     pattern, fields = _compile(layout)
     return pattern % tuple([field(moment) for field in fields])
 
@@ -58,6 +71,9 @@ def format_date(moment: datetime, layout: str) -> str:
 @lru_cache(maxsize=256)
 def _compile(layout: str) -> tuple[str, list[_Field]]:
     fields: list[_Field] = []
+    unquoted = _PART.sub(lambda part: " " if part["quoted"] is not None else part[0], layout)
+    if mark := _FOREIGN_MARK.search(unquoted):
+        raise _foreign(mark[0])
 
     def translate(part: re.Match[str]) -> str:
         if part["quoted"] is not None:
@@ -67,8 +83,21 @@ def _compile(layout: str) -> tuple[str, list[_Field]]:
         runs = ["".join(run) for _, run in groupby(part["word"])]
         side_by_side = _MAY_TOUCH.issuperset(runs) and any(len(run) > 1 for run in runs)
         if not side_by_side and part["word"] not in _TOKENS:
+            is_elided = _APOSTROPHE.match(layout, part.end()) or _APOSTROPHE.match(layout, part.start() - 1)
+            if _FOREIGN_WORD.fullmatch(part["word"]) and not is_elided:
+                raise _foreign(part["word"])
             return part["word"]
         fields.extend(_TOKENS[run][1] for run in runs if run != "T")
         return "".join(run if run == "T" else _TOKENS[run][0] for run in runs)
 
-    return _PART.sub(translate, layout), fields
+    pattern = _PART.sub(translate, layout)
+    if not fields and unquoted.strip():
+        raise _foreign(layout)
+    return pattern, fields
+
+
+def _foreign(text: str) -> ValueError:
+    return ValueError(
+        f"{text!r} is not how a date is spelled here. Use tokens as in 'dddd, MMMM D, YYYY' or "
+        "'YYYY-MM-DD HH:mm:ss', and put other text in [square brackets]"
+    )
