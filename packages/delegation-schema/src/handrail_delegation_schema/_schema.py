@@ -6,18 +6,18 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from ._alternatives import Alternatives, merge
-from ._convert.providers import PROVIDERS, Rules
 from ._convert.wire import WireSchema, to_wire
+from ._document.alternatives import Alternatives, merge
+from ._document.keywords import COMBINERS, required_names
+from ._document.references import rebase
 from ._errors import Problem, SchemaError
 from ._json import MAX_DEPTH, Json, copy, load
-from ._keywords import COMBINERS, required_names
 from ._names import camel_case, snake_case
-from ._references import rebase
+from ._providers.rules import PROVIDERS, Rules
 from ._sources import json_schema_of, read_document, read_keywords, read_type
 
 if TYPE_CHECKING:
-    from ._validate import Validator
+    from ._validate.validator import Validator
 
 _RESPONSE_FORMAT = PROVIDERS["openai"]._replace(spell=camel_case)
 
@@ -34,7 +34,7 @@ class _Document:
 
     def validator(self) -> Validator:
         if self._validator is None:
-            from ._validate import Validator
+            from ._validate.validator import Validator
 
             self._validator = Validator(self.json)
         return self._validator

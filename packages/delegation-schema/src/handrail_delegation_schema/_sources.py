@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ._document.keywords import BY_TYPE, COMBINERS, CONDITIONS, CONSTRAINTS, TYPES, required_names
 from ._errors import SchemaError
 from ._json import Json, copy
-from ._keywords import BY_TYPE, COMBINERS, CONDITIONS, CONSTRAINTS, TYPES, required_names
 from ._names import camel_case
 
 _NOT_ONLY_PROPERTIES = (

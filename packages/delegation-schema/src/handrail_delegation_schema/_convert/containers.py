@@ -3,14 +3,21 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from .._alternatives import Alternatives
+from .._document.alternatives import Alternatives
+from .._document.keywords import (
+    BY_TYPE,
+    CONDITIONS,
+    CONSTRAINTS,
+    array_items,
+    required_names,
+    undeclared_values,
+)
 from .._json import Json
-from .._keywords import BY_TYPE, CONDITIONS, CONSTRAINTS, array_items, required_names, undeclared_values
 from .._names import camel_case, respell, unused
+from .._providers.descriptions import constrain, describe
+from .._providers.quotas import Usage
+from .._providers.rules import Rules
 from .codecs import SAME, Codec, Container, Entries, Fields, Items, Text, closed_object
-from .descriptions import constrain, describe
-from .providers import Rules
-from .quotas import Usage
 from .unions import Branch
 
 _REST = "Properties other than the named ones, only if they are needed."

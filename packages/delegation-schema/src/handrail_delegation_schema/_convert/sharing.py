@@ -1,13 +1,13 @@
 """Converts an object or array once however often it is referred to, and ends recursion and deep nesting."""
 
-from .._alternatives import Parts, identity
+from .._document.alternatives import Parts, identity
 from .._errors import SchemaError
 from .._json import Json
 from .._names import plain_key, unused
+from .._providers.descriptions import describe
+from .._providers.rules import Rules
 from .codecs import Container, Fields, Items
 from .containers import Containers
-from .descriptions import describe
-from .providers import Rules
 from .unions import Branch
 
 MAX_LEVELS = 50

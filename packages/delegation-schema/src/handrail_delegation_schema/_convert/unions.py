@@ -4,8 +4,8 @@ from collections.abc import Callable
 from itertools import combinations
 from typing import Any
 
+from .._document.keywords import required_names
 from .._json import Json
-from .._keywords import required_names
 from .._names import unused
 from .codecs import SAME, Boxed, Codec, Container, Fields, Text, closed_object
 

@@ -2,19 +2,20 @@
 
 from typing import Any
 
-from .._alternatives import Parts, merge
+from .._document.alternatives import Parts, merge
+from .._document.impossible import allowed_options, is_impossible
+from .._document.keywords import BY_TYPE, COMBINERS, CONSTRAINTS, TYPES, allows, declared_types, type_of
 from .._json import Json
-from .._keywords import BY_TYPE, COMBINERS, CONSTRAINTS, TYPES, allows, declared_types, type_of
 from .._names import unused
+from .._providers.descriptions import ANNOTATIONS, annotation, constrain, describe
+from .._providers.rules import Rules
 from .codecs import SAME, BoxedNull, Codec, Container, Fields, Items
-from .descriptions import ANNOTATIONS, annotation, constrain, describe
-from .providers import Rules
 from .sharing import MAX_LEVELS, Sharing
 from .unions import Branch, TestFor, separate, wire_keys
 
 _SCALARS = ("string", "integer", "number", "boolean")
 _UNCONSTRAINED = ANNOTATIONS | {"type", "description"}
-_BESIDE_ENUM = COMBINERS | {"const", "nullable"}
+_BESIDE_ENUM = COMBINERS | {"const", "not", "nullable"}
 _NEED_SPLITTING = _BESIDE_ENUM | {"enum"}
 _ANY_TYPE = [name for name in TYPES if name != "integer"]
 _NULL_SCALAR = BoxedNull("null", SAME)
@@ -104,6 +105,8 @@ class Converter(Sharing):
             text = _inner_annotation(parts) if len(parts) > 1 else ""
             shapeless = []
             for kind, typed in self._kinds(plain, merged=len(parts) > 1).items():
+                if is_impossible(kind, typed, self.alternatives):
+                    continue
                 if kind == "null":
                     nullable = True
                 elif kind in _SCALARS:
@@ -156,6 +159,9 @@ def _is_plain_enum(schema: Json) -> bool:
 
 def _kinds_of_enum(plain: Json, declared: list[str] | None, merged: bool) -> dict[str, Json]:
     options = [plain["const"]] if "const" in plain else plain["enum"]
+    options = allowed_options(options, plain)
+    if not options:
+        return {}
     by_type: dict[str, list[Any]] = {}
     for option in options:
         kind = type_of(option)

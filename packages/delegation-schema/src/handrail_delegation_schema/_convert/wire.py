@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from .._document.keywords import COMBINERS, walk
 from .._errors import SchemaError
 from .._json import Json, copy
-from .._keywords import COMBINERS, walk
+from .._providers.descriptions import describe
+from .._providers.quotas import exceeded
+from .._providers.rules import Rules
 from .codecs import SAME, Boxed, Codec, closed_object
-from .descriptions import describe
-from .providers import Rules
-from .quotas import exceeded
 from .sharing import NotStrict
 from .unions import TestFor
 from .values import Converter

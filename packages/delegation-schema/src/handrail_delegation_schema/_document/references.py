@@ -3,8 +3,8 @@
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
 
-from ._json import Json
-from ._keywords import children, walk
+from .._json import Json
+from .keywords import children, walk
 
 
 class References:

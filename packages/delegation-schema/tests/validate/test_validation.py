@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
 import pytest
+from jsonschema import Draft202012Validator
 
 from handrail_delegation_schema import Schema, SchemaError
 from support.round_trip import forms
@@ -132,8 +133,78 @@ def test_nesting_is_checked_up_to_the_limit_and_refused_past_it():
         assert "more than 100 levels" in schema.validate(nested(levels, "x"))[0]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "fits", "misses"),
+    [
+        (r"^\p{L}+$", "éa", "a1"),
+        (r"^(?<digit>\d)\k<digit>$", "11", "٣٣"),
+        (r"^\u{1F600}[^]$", "😀\n", "😀"),
+        (r"^[\w-.]+@[+-\d]$", "a-b.c@-", "a,b@1"),
+        (r"^{\w{,2}}\Z", "{ab}", "{abc}"),
+        (r"^a$", "a", "a\n"),
+        (r"^(?!x)(\w+\s?)*$", "some words", "a" * 5000 + "!"),
+        (r"^(\w+\s?)*$", "some words", "a" * 100_000 + "!"),
+    ],
+    ids=lambda text: ascii(text[:20]),
+)
+def test_patterns_are_ecmascript_for_values_and_keys_and_never_stall(pattern, fits, misses):
+    keyed = {"patternProperties": {pattern: WHOLE}}
+    assert problems({"pattern": pattern}, fits) == []
+    assert "must match the pattern" in problems({"pattern": pattern}, misses)[0]
+    for closed in (
+        keyed | {"additionalProperties": False},
+        {"allOf": [keyed], "unevaluatedProperties": False},
+    ):
+        assert [problem.path for problem in problems(closed, {fits: 1, misses: 1})] == [("a", misses)]
+        assert "must be an integer" in problems(closed, {fits: ""})[0]
+
+
+NEXT = {"properties": {"next": {"$ref": "#"}, "size": WHOLE}}
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"anyOf": [NEXT | {"required": ["other"]}, NEXT]},
+        {"oneOf": [NEXT | {"required": ["other"]}, NEXT]},
+        {"allOf": [NEXT, NEXT]},
+        {"if": NEXT, "then": NEXT, "else": NEXT},
+        {"anyOf": [NEXT], "unevaluatedProperties": False},
+        {"not": {"not": NEXT}, "allOf": [NEXT]},
+    ],
+)
+def test_a_schema_that_reaches_a_value_by_two_ways_checks_it_once(rules):
+    def chain(size):
+        return reduce(lambda inner, _: {"next": inner}, range(60), {"size": size})
+
+    assert Schema.from_dict(rules).validate(chain(1)) == []
+    assert ("next",) * 60 + ("size",) in [each.path for each in Schema.from_dict(rules).validate(chain(""))]
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"anyOf": [{"properties": {"a": WHOLE}}, {"properties": {"b": WHOLE}}]},
+        {"if": {"properties": {"a": WHOLE}}, "then": {"properties": {"b": {}}}, "else": {"items": TEXT}},
+        {"properties": {"a": {}}, "dependentSchemas": {"a": {"properties": {"b": {}}}}},
+        {"$ref": "#/$defs/a", "$defs": {"a": {"additionalProperties": WHOLE, "prefixItems": [WHOLE]}}},
+        {"allOf": [{"unevaluatedProperties": TEXT, "unevaluatedItems": TEXT}]},
+        {"prefixItems": [WHOLE], "contains": TEXT},
+    ],
+)
+@pytest.mark.parametrize("rest", [False, TEXT])
+def test_unevaluated_keys_and_items_get_the_standard_verdict(rules, rest):
+    document = rules | {"unevaluatedProperties": rest, "unevaluatedItems": rest}
+    objects = [{}, {"a": 1}, {"b": 1}, {"a": "", "b": 1}, {"a": 1, "b": 1}, {"a": 1, "c": ""}]
+    for value in (*objects, [], [1], [""], [1, ""], [1, "", 2]):
+        valid = Draft202012Validator(document).is_valid(value)
+        assert (Schema.from_dict(document).validate(value) == []) == valid, value
+
+
 def test_what_cannot_be_checked_is_not_valid():
-    assert "cannot read the schema's pattern" in problems({"pattern": r"\p{L}"}, "é")[0]
+    assert "no ECMAScript regular expression" in problems({"pattern": "(a"}, "a")[0]
+    assert "too many steps" in problems({"not": {"pattern": r"^(a|aa)+\1(?<!b)$"}}, "a" * 80 + "!")[0]
+    assert "surrogate" in problems({"pattern": "a"}, "a\ud800")[0]
     assert "refers only to itself" in Schema.from_dict({"$ref": "#"}).validate({})[0]
     assert "type bytes is not JSON" in problems({}, b"")[0]
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._errors import Path, show_path
-from ._json import Json, dump
-from ._keywords import type_of
+from .._document.keywords import type_of
+from .._errors import Path, show_path
+from .._json import Json, dump
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -30,12 +29,10 @@ _RULES = {
     "maxItems": "must have at most {rule} items, and has {size}",
     "minProperties": "must have at least {rule} keys, and has {size}",
     "maxProperties": "must have at most {rule} keys, and has {size}",
-    "pattern": "must match the pattern {rule}",
     "contains": "must have an item that fits {rule}",
     "minContains": "must have at least {rule} items that fit 'contains'",
     "maxContains": "must have at most {rule} items that fit 'contains'",
     "not": "must not fit {rule}",
-    "unevaluatedItems": "has more items than the schema allows",
     "None": "is not allowed. Remove it",
 }
 
@@ -54,11 +51,8 @@ def word(error: ValidationError) -> Iterator[Finding]:
     path, keyword = tuple(error.path), str(error.validator)
     value: Any = error.instance
     rule: Any = error.validator_value
-    schema: Any = error.schema
     if isinstance(rule, Finding):
         yield rule._replace(path=path + rule.path)
-    elif keyword == "additionalProperties":
-        yield from (Finding((*path, key), message) for key, message in _unknown_keys(value, schema))
     elif keyword in ("const", "enum"):
         yield _wrong_value(path, map(dump, [rule] if keyword == "const" else rule))
     elif keyword in _RULES:
@@ -125,15 +119,18 @@ def _relative(finding: Finding) -> str:
     return f"{show_path(finding.path)[1:].lstrip('.') or 'it'} {finding.message}"
 
 
-def _unknown_keys(value: Json, schema: Json) -> Iterator[tuple[str, str]]:
+def unknown_keys(keys: list[str], value: Json, schema: Json) -> Iterator[Finding]:
+    """Says that each of ``keys`` is not allowed, and for the first few what may have been meant."""
+    if not keys:
+        return
     declared, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
     unused = [name for name in declared if name not in value]
     allowed = f". The keys are {show([*declared])}" if declared else ""
     if patterns:
         allowed += f". A key may match one of {show([*patterns])}"
-    unknown = (key for key in value if key not in declared and not any(re.search(p, key) for p in patterns))
-    for key in islice(unknown, _MOST_ADVICE):
+    for key in keys[:_MOST_ADVICE]:
         close = get_close_matches(key, unused, n=1)
         advice = f"Did you mean {dump(close[0])}?" if close else f"Remove it{allowed}"
-        yield key, f"is not an allowed key. {advice}"
-    yield from ((key, "is not an allowed key. Remove it") for key in unknown)
+        yield Finding((key,), f"is not an allowed key. {advice}")
+    for key in keys[_MOST_ADVICE:]:
+        yield Finding((key,), "is not an allowed key. Remove it")

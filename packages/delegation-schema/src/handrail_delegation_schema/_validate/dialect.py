@@ -2,24 +2,26 @@
 
 import math
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from fractions import Fraction
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
-from ._json import Json
-from ._keywords import declared_types, walk
-from ._wording import Finding, missing, no_branch_fits, show, word, wrong_type
+from .._document.keywords import declared_types, walk
+from .._json import Json
+from .patterns import is_declared, matches
+from .unevaluated import unevaluated_indexes, unevaluated_keys
+from .wording import Finding, missing, no_branch_fits, show, unknown_keys, word, wrong_type
 
 Errors = Iterator[ValidationError]
 
 _STANDARD: Any = Draft202012Validator.VALIDATORS
 _INTO_TUPLE = re.compile(r"/items/(?=\d+(?:/|$))")
 
-# Without these a recursive union is checked once for every path through its branches.
-_verdicts: ContextVar[dict[tuple[int, int], list[Finding]]] = ContextVar("verdicts")
+# Without these a recursive schema checks a value once for every path that leads to it.
+_verdicts: ContextVar[dict[tuple[str, int, int], list[Finding]]] = ContextVar("verdicts")
 
 
 def modernize(document: Json) -> Json:
@@ -83,6 +85,39 @@ def _properties(validator: Any, properties: Json, value: Any, schema: Json) -> E
             yield from _descend(validator, value[name], subschema, name)
 
 
+def _pattern(validator: Any, pattern: str, value: Any, schema: Json) -> Errors:
+    if isinstance(value, str) and not matches(pattern, value):
+        yield _error(Finding((), f"must match the pattern {show(pattern)}"))
+
+
+def _pattern_properties(validator: Any, patterns: Json, value: Any, schema: Json) -> Errors:
+    for pattern, subschema in patterns.items() if isinstance(value, dict) else ():
+        for key in value:
+            if matches(pattern, key):
+                yield from _descend(validator, value[key], subschema, key)
+
+
+def _additional_properties(validator: Any, rest: Any, value: Any, schema: Json) -> Errors:
+    if rest is True or not isinstance(value, dict):
+        return
+    keys = [key for key in value if not is_declared(key, schema)]
+    if rest is False:
+        yield from map(_error, unknown_keys(keys, value, schema))
+    else:
+        for key in keys:
+            yield from validator.descend(value[key], rest, path=key)
+
+
+def _unevaluated_properties(validator: Any, rest: Any, value: Any, schema: Json) -> Errors:
+    for key in unevaluated_keys(validator, value, schema) if isinstance(value, dict) else ():
+        yield from _descend(validator, value[key], rest, key)
+
+
+def _unevaluated_items(validator: Any, rest: Any, value: Any, schema: Json) -> Errors:
+    for index in unevaluated_indexes(validator, value, schema) if isinstance(value, list) else ():
+        yield from _descend(validator, value[index], rest, index)
+
+
 def _items(validator: Any, items: Any, value: Any, schema: Json) -> Errors:
     for index in range(len(schema.get("prefixItems", ())), len(value)) if isinstance(value, list) else ():
         yield from _descend(validator, value[index], items, index)
@@ -132,35 +167,49 @@ def _frozen(value: Any) -> Hashable:
 
 
 def _union(validator: Any, branches: list[Any], value: Any, schema: Json) -> Errors:
-    verdicts, key = _verdicts.get(), (id(branches), id(value))
-    if key not in verdicts:
-        results, fitting = [], []
-        for branch in branches:
-            results.append(_findings(validator.descend(value, branch)))
-            if not results[-1]:
-                fitting.append(branch)
-                if branches is not schema.get("oneOf"):
-                    break
-        if len(fitting) > 1:
-            verdicts[key] = [Finding((), f"must fit only one of these, and fits them all: {show(fitting)}")]
-        else:
-            verdicts[key] = [] if fitting else no_branch_fits(results, value)
-    return map(_error, verdicts[key])
+    results, fitting = [], []
+    for branch in branches:
+        # The list keeps `_findings` off the stack, which has to hold 100 levels.
+        results.append(_findings(list(validator.descend(value, branch))))
+        if not results[-1]:
+            fitting.append(branch)
+            if branches is not schema.get("oneOf"):
+                break
+    if len(fitting) > 1:
+        return iter([_error(Finding((), f"must fit only one of these, and fits them all: {show(fitting)}"))])
+    return map(_error, [] if fitting else no_branch_fits(results, value))
+
+
+def _remembered(keyword: str) -> Callable[[Any, str, Any, Json], Errors]:
+    def follow(validator: Any, reference: str, value: Any, schema: Json) -> Errors:
+        verdicts, key = _verdicts.get(), (keyword, id(schema), id(value))
+        if key not in verdicts:
+            verdicts[key] = _findings(list(_STANDARD[keyword](validator, reference, value, schema)))
+        return map(_error, verdicts[key])
+
+    return follow
 
 
 Dialect: Any = validators.extend(  # type: ignore[no-untyped-call]
     Draft202012Validator,
     {
+        "$dynamicRef": _remembered("$dynamicRef"),
+        "$ref": _remembered("$ref"),
+        "additionalProperties": _additional_properties,
         "anyOf": _union,
         "dependencies": _dependencies,
         "dependentRequired": _dependencies,
         "items": _items,
         "multipleOf": _multiple_of,
         "oneOf": _union,
+        "pattern": _pattern,
+        "patternProperties": _pattern_properties,
         "properties": _properties,
         "propertyNames": _property_names,
         "required": _required,
         "type": _type,
+        "unevaluatedItems": _unevaluated_items,
+        "unevaluatedProperties": _unevaluated_properties,
         "uniqueItems": _unique_items,
     },
 )

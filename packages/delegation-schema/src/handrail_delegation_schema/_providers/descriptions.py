@@ -3,9 +3,9 @@
 from json.encoder import encode_basestring
 from typing import Any
 
+from .._document.keywords import BY_TYPE, CONDITIONS
 from .._json import Json, dump
-from .._keywords import BY_TYPE, CONDITIONS
-from .providers import Rules
+from .rules import Rules
 
 _SHAPE = {"properties", "required", "additionalProperties", "items", "additionalItems"}
 _CHECKS = {name: (keywords | CONDITIONS | {"enum", "const"}) - _SHAPE for name, keywords in BY_TYPE.items()}

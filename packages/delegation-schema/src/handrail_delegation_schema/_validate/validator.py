@@ -1,6 +1,5 @@
 """Validates payloads against one document, and names the fault in a document that is no schema."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +8,11 @@ from jsonschema.exceptions import UnknownType
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from ._dialect import Dialect, check, modernize
-from ._errors import Problem, SchemaError, show_path
-from ._json import MAX_DEPTH, Json, copy
-from ._keywords import TYPES
+from .._document.keywords import TYPES
+from .._errors import Problem, SchemaError, show_path
+from .._json import MAX_DEPTH, Json, copy
+from .dialect import Dialect, check, modernize
+from .patterns import PatternError
 
 
 class Validator:
@@ -52,8 +52,8 @@ class Validator:
             return [Problem(finding.path, finding.message) for finding in check(compiled, value)]
         except Unresolvable as error:
             cause = f"the schema refers to {error.ref!r}, which is not in it and is never fetched"
-        except re.error as error:
-            cause = f"Python cannot read the schema's pattern {error.pattern!r} ({error.msg})"
+        except PatternError as error:
+            cause = str(error)
         except RecursionError:
             cause = "the value is nested too deep for this schema, or the schema refers only to itself"
         except (AttributeError, KeyError, TypeError, UnknownType, ZeroDivisionError) as error:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ._json import Json
+from .._json import Json
 
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 

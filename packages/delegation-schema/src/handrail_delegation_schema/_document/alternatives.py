@@ -8,8 +8,8 @@ from functools import cached_property, reduce
 from itertools import zip_longest
 from typing import Any
 
-from ._json import MAX_DEPTH, Json
-from ._keywords import (
+from .._json import MAX_DEPTH, Json
+from .keywords import (
     COMBINERS,
     CONSTRAINTS,
     allows,
@@ -18,7 +18,7 @@ from ._keywords import (
     required_names,
     undeclared_values,
 )
-from ._references import References
+from .references import References
 
 MAX_COMBINATIONS = 64
 MAX_ALTERNATIVES = 5_000
@@ -50,6 +50,8 @@ class Alternatives:
         """A value fits ``schema`` only if it fits all parts of one of these. Its own part comes first."""
         if isinstance(schema, bool):
             return [()] if schema else []
+        if "not" in schema and self.takes_all(schema["not"]):
+            return []
         if schema.keys().isdisjoint(COMBINERS):
             return [(schema,)]
         if not room:
@@ -59,6 +61,17 @@ class Alternatives:
             self._done[id(schema)] = schema, []
             self._done[id(schema)] = schema, self._expand(schema, room - 1)
         return self._done[id(schema)][1]
+
+    def takes_all(self, schema: Any, room: int = 8) -> bool:
+        """Whether every value surely fits ``schema``."""
+        if isinstance(schema, bool):
+            return schema
+        if not room or not CONSTRAINTS.isdisjoint(schema) or "$dynamicRef" in schema:
+            return False
+        if "$ref" not in schema:
+            return True
+        target = self._references.follow(schema, schema["$ref"])
+        return target is not None and self.takes_all(target, room - 1)
 
     def _expand(self, schema: Json, room: int) -> list[Parts]:
         own = {keyword: value for keyword, value in schema.items() if keyword not in COMBINERS}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from .._keywords import BY_TYPE
+from .._document.keywords import BY_TYPE
 from .._names import plain_key
 
 Test = Callable[[Any], object]

@@ -129,6 +129,8 @@ def unrolled(node, root, room):
     node = {
         key: unrolled(value, root, room) for key, value in node.items() if key not in ("$defs", "definitions")
     }
+    if isinstance(node.get("pattern"), str):
+        node["pattern"] = node["pattern"].replace(r"\d", "[0-9]")  # Python's takes any script's digits.
     if "prefixItems" in node:
         node["additionalItems"], node["items"] = node.get("items", True), node.pop("prefixItems")
     return node

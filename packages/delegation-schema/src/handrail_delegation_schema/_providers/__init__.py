@@ -1,0 +1,1 @@
+"""What each provider takes, and how the rest is put into words."""

@@ -1,0 +1,1 @@
+"""Checks a payload, and words what is wrong with it."""
