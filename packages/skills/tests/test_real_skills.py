@@ -1,5 +1,6 @@
 import json
 import re
+from collections import Counter
 
 import pytest
 import skills_ref
@@ -63,17 +64,15 @@ def test_a_skill_is_the_first_result_for_its_own_name(corpus):
 
 
 def test_verdicts_differ_from_skills_ref_only_as_the_docs_say(corpus):
-    kinds = {}
+    kinds = Counter()
     for entry in corpus.list():
         ours, theirs = validate_skill(entry.dir), skills_ref.validate(entry.dir)
-        of_spec = [problem for problem in ours if not problem.message.startswith("The link")]
-        if bool(ours) == bool(theirs) == bool(of_spec):
-            kind = "both refuse" if ours else "both accept"
-        elif theirs and not of_spec and "flow" in theirs[0].lower():
-            kind = "flow style"
-        elif not theirs and not of_spec:
-            kind = "links"
-        else:
-            kind = f"{entry.dir}: {ours} {theirs}"
-        kinds[kind] = kinds.get(kind, 0) + 1
-    assert kinds == {"both accept": 492, "both refuse": 44, "links": 70, "flow style": 1}
+        rules = {problem.rule for problem in ours} - {"missing-link", "outside-link"}
+        passes = all(problem.severity == "warning" for problem in ours)
+        kinds[not theirs, passes, *rules] += 1
+    assert kinds == {
+        (True, True): 562,
+        (False, False, "name-folder"): 15,
+        (False, True, "unknown-key"): 16,
+        (False, True): 14,
+    }

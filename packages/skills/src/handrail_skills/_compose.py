@@ -1,16 +1,32 @@
 """Add skills to what an agent declares itself."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
+from ._code.tools_file import tool_name
 from ._errors import logger
 from ._skill import LoadedSkill
-from ._tools_file import tool_name
+from ._text import one_line
+
+_RESOURCES_SHOWN = 200
+_OWN_FOLDER = re.compile(r"\$\{CLAUDE_SKILL_DIR\}|\{baseDir\}")
+
+
+def describe_skill(skill: LoadedSkill) -> str:
+    """What a model is told when it loads a skill: the instructions, the folder and the resources."""
+    lines = [_instructions(skill) or skill.manifest.description, "", _folder_note(skill)]
+    if skill.resources:
+        lines.append("Resources, which read_skill_resource can read:")
+        lines += [f"- {one_line(resource.name)}" for resource in skill.resources[:_RESOURCES_SHOWN]]
+    if len(skill.resources) > _RESOURCES_SHOWN:
+        lines.append(f"({len(skill.resources) - _RESOURCES_SHOWN} more)")
+    return "\n".join(lines)
 
 
 def compose_instructions(base: str, skills: Iterable[LoadedSkill]) -> str:
     """The agent's own instructions, then each skill's under a heading."""
-    sections = [f"# Skill: {skill.name}\n\n{skill.instructions}" for skill in skills if skill.instructions]
+    sections = [_section(skill) for skill in skills if skill.instructions]
     return "\n\n".join([base, *sections] if base else sections)
 
 
@@ -37,3 +53,16 @@ def compose_tools(own: Iterable[Any], skills: Iterable[LoadedSkill]) -> list[Any
 def compose_middleware(own: Iterable[Any], skills: Iterable[LoadedSkill]) -> list[Any]:
     """The agent's own middleware, then each skill's."""
     return [*own, *(each for skill in skills for each in skill.middleware)]
+
+
+def _section(skill: LoadedSkill) -> str:
+    place = f"{_folder_note(skill)}\n\n" if skill.resources else ""
+    return f"# Skill: {skill.name}\n\n{place}{_instructions(skill)}"
+
+
+def _instructions(skill: LoadedSkill) -> str:
+    return _OWN_FOLDER.sub(lambda _: str(skill.dir), skill.instructions)
+
+
+def _folder_note(skill: LoadedSkill) -> str:
+    return f"This skill's relative paths start at its folder: {one_line(str(skill.dir))}"

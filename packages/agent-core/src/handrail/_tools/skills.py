@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import anyio
+
 from handrail._tools.foreign import as_kernel_tool
 from handrail_action_kernel import Tool, ToolContext, ToolError, tool
-from handrail_skills import LoadedSkill, SkillError, SkillRegistry
+from handrail_skills import (
+    LoadedSkill,
+    SkillError,
+    SkillLockError,
+    SkillNotFoundError,
+    SkillRegistry,
+    describe_skill,
+)
 
 LOAD_TOOL = "load_skill"
 _INTERPRETERS = {".py": sys.executable, ".sh": "bash", ".js": "node", ".mjs": "node"}
@@ -26,6 +36,7 @@ class SkillLibrary:
     def __init__(self, registry: SkillRegistry) -> None:
         self._registry = registry
         self._loaded: dict[str, tuple[LoadedSkill, list[Tool]]] = {}
+        self._digests: dict[str, str | None] = {}
 
     @property
     def folders(self) -> list[Path]:
@@ -41,35 +52,67 @@ class SkillLibrary:
         search, describe, _ = self._registry.as_tools()
 
         def load_skill(name: str) -> str:
-            if self._is_open(name):
-                try:
-                    self._load(name)
-                except SkillError as error:
-                    raise ToolError(str(error)) from error
-                return describe(name)
-            raise ToolError(describe(name).removeprefix("Error: "))
+            if not self._is_open(name):
+                raise ToolError(describe(name).removeprefix("Error: "))
+            try:
+                return describe_skill(self._load_afresh(name))
+            except SkillError as error:
+                raise ToolError(str(error)) from error
 
         load_skill.__doc__ = describe.__doc__
         return [_reads(search), _reads(load_skill)]
 
     def loaded(self, names: Sequence[str]) -> list[tuple[LoadedSkill, list[Tool]]]:
         """Return the skills that a conversation has loaded, with their tools."""
+        skills = []
         for name in names:
             if not self._is_open(name):
                 log.warning("The skill %r was loaded earlier, but is no longer in the registry.", name)
-        return [self._load(name) for name in names if self._is_open(name)]
+                continue
+            try:
+                if name not in self._loaded:
+                    self._load_afresh(name)
+                skills.append(self._loaded[name])
+            except (SkillLockError, SkillNotFoundError) as error:
+                log.warning("The skill %r was loaded earlier, but is now left out. %s", name, error)
+        return skills
+
+    def digest(self, name: str) -> str | None:
+        """Return the digest that a skill had when it was last loaded."""
+        self.loaded([name])
+        return self._digests.get(name)
 
     def find(self, name: str) -> LoadedSkill | None:
-        return self._registry.load(name, load_tools=False) if self._is_open(name) else None
+        if not self._is_open(name):
+            return None
+        skill = self._registry.load(name, load_tools=False)
+        return None if skill.manifest.disable_model_invocation else skill
 
     def _is_open(self, name: str) -> bool:
-        return any(e.name == name and not e.manifest.disable_model_invocation for e in self._registry.list())
+        entry = self._registry.get(name)
+        return entry is not None and not entry.manifest.disable_model_invocation
 
-    def _load(self, name: str) -> tuple[LoadedSkill, list[Tool]]:
-        if name not in self._loaded:
+    def _load_afresh(self, name: str) -> LoadedSkill:
+        """Read the skill as it is now. Its code runs again only if its files have changed."""
+        found = self.find(name)
+        if found is None:
+            raise SkillNotFoundError(f"There is no skill named {name!r}.")
+        digest = digest_of(found)
+        if name not in self._loaded or digest != self._digests[name]:
             skill = self._registry.load(name)
-            self._loaded[name] = skill, [as_kernel_tool(each) for each in skill.tools]
-        return self._loaded[name]
+            tools = [as_kernel_tool(each) for each in skill.tools]
+            self._digests[name] = digest
+            self._loaded[name] = skill, tools
+        return found
+
+
+def digest_of(skill: LoadedSkill) -> str | None:
+    """Return a skill's digest for the record. Without a lock, a file that cannot be read stops nothing."""
+    try:
+        return skill.digest
+    except SkillError as error:
+        log.warning("The skill %r is recorded without a digest. %s", skill.name, error)
+        return None
 
 
 def skill_tools(composed: Sequence[LoadedSkill], library: SkillLibrary | None) -> list[Tool]:
@@ -111,11 +154,18 @@ def _script_tool(find: Callable[[str], LoadedSkill]) -> Tool:
         skill: str, path: str, ctx: ToolContext, arguments: list[str] | None = None
     ) -> dict[str, Any]:
         """Run one of a skill's scripts, such as scripts/convert.py, in the project folder."""
-        found = find(skill)
-        scripts = {r.name: Path(r.path) for r in found.resources if Path(r.name).suffix in _INTERPRETERS}
-        if path not in scripts:
-            raise ToolError(f"{skill} has no script {path!r}. It has: {', '.join(scripts) or 'none'}.")
-        command = [_INTERPRETERS[scripts[path].suffix], str(scripts[path]), *(arguments or ())]
+        try:
+            found = await anyio.to_thread.run_sync(find, skill)
+            await anyio.to_thread.run_sync(found.verify)
+        except SkillError as error:
+            raise ToolError(str(error)) from error
+        scripts = {r.path: r.name for r in found.resources if r.path.suffix in _INTERPRETERS}
+        script = Path(os.path.normpath(found.dir / path.replace("\\", "/")))
+        if script not in scripts:
+            raise ToolError(
+                f"{skill} has no script {path!r}. It has: {', '.join(scripts.values()) or 'none'}."
+            )
+        command = [_INTERPRETERS[script.suffix], str(script), *(arguments or ())]
         done = await ctx.run(command, readable=[found.dir])
         return {"exit_status": done.returncode, "stdout": done.stdout, "stderr": done.stderr}
 

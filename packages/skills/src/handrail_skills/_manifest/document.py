@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ._errors import SkillManifestError, StrPath
+from .._errors import SkillManifestError, StrPath
 
 SKILL_FILES = ("SKILL.md", "skill.md", "Skill.md", "SKILL.MD")
 MAX_FRONTMATTER_CHARS = 64_000

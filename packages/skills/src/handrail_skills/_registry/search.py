@@ -7,8 +7,8 @@ import unicodedata
 import weakref
 from collections.abc import Iterable
 
-from ._discovery import SkillEntry
-from ._manifest import SkillManifest
+from .._files.discovery import SkillEntry
+from .._manifest.manifest import SkillManifest
 
 MAX_QUERY_WORDS = 256
 

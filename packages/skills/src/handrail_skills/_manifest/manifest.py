@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import pydantic
 
-from ._document import Document, split_document
-from ._errors import Problem, SkillManifestError, StrPath, logger
-from ._frontmatter import QUOTE_FIX, as_typed, read_fields
-from ._yaml_fields import Field
+from .._errors import Problem, SkillManifestError, StrPath, logger
+from .document import Document, split_document
+from .frontmatter import QUOTE_FIX, as_typed, read_fields
+from .yaml_fields import Field
 
 
 class SkillManifest(pydantic.BaseModel):

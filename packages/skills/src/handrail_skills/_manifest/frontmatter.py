@@ -4,9 +4,9 @@ import re
 import textwrap
 from typing import Any
 
-from ._document import Document
-from ._errors import Problem, SkillManifestError
-from ._yaml_fields import MAX_NESTING, Field, FieldReader, LimitError, RefusedError, too_deep
+from .._errors import Problem, SkillManifestError
+from .document import Document
+from .yaml_fields import MAX_NESTING, Field, FieldReader, LimitError, RefusedError, too_deep
 
 QUOTE_FIX = "Put the value in single quotes (doubling any inside), or indent it under a '>-' line."
 

@@ -194,7 +194,8 @@ def test_the_tools_disclose_a_skill_step_by_step_without_running_it(shop):
         "read_skill_resource(name: str, path: str) -> str",
     ]
     assert search("money back").startswith("- refunds: ")
-    assert load("refunds").splitlines()[::3] == ["Look it up.", "- references/limits.md"]
+    assert load("refunds").splitlines()[::4] == ["Look it up.", "- references/limits.md"]
+    assert all(str(shop.get(name).dir) in load(name) for name in ("refunds", "shipping"))
     assert read("refunds", "references/limits.md") == "At most 100."
 
 
@@ -204,3 +205,50 @@ def test_the_tools_answer_a_mistake_in_words_and_hide_what_is_not_for_models(sho
     for answer in (load("wipe"), read("wipe", "x"), read("refunds", "../wipe/SKILL.md")):
         assert answer.startswith("Error: ")
     assert shop.load("wipe").instructions == "# Body"
+
+
+def test_a_nested_sample_never_displaces_a_real_skill(tmp_path):
+    write_skill(tmp_path / "a/course")
+    sample, real = write_skill(tmp_path / "a/course/examples/todo"), write_skill(tmp_path / "b/todo")
+    for roots in ([tmp_path], [tmp_path / "a", tmp_path / "b"]):
+        together, in_turn = SkillRegistry(), SkillRegistry()
+        assert [path for _, path in scan(roots, registry=together)[1]] == [sample / "SKILL.md"]
+        for root in roots:
+            in_turn.discover(root)
+        assert together.load("todo").dir == in_turn.load("todo").dir == real
+
+
+def test_a_subset_reaches_no_other_skill_even_after_another_scan(shop):
+    subset = shop.only("s*", "refunds").only("*i*", "refunds")
+    subset.discover(shop.get("wipe").dir.parent)
+    assert names(subset.list()) == ["refunds", "shipping"]
+    assert "papers" not in subset.catalog() + subset.call_tool("search_skills", {"query": "latex"})
+    assert subset.call_tool("load_skill", {"name": "papers"}).startswith("Error: ")
+    assert len(shop.list()) == 6
+    with pytest.raises(SkillNotFoundError, match="Did you mean 'refunds'"):
+        shop.only("refund")
+
+
+def test_the_catalog_is_built_once_for_each_scan_and_names_the_way_to_the_rest(tmp_path):
+    registry = SkillRegistry()
+    registry.discover(write_skill(tmp_path / "a", description="x" * 100))
+    assert registry.catalog() is registry.catalog()
+    assert "search_skills" in registry.catalog(80)
+    registry.discover(write_skill(tmp_path / "b"))
+    assert "- b: " in registry.catalog()
+
+
+def test_a_hand_written_loop_gets_schemas_and_has_its_mistakes_answered(shop):
+    search, _, read = shop.tool_schemas()
+    assert search["parameters"] == {
+        "type": "object",
+        "properties": {"query": {"type": "string", "description": "A few words about the task."}},
+        "required": ["query"],
+        "additionalProperties": False,
+    }
+    assert read["description"] == "Read a text file that belongs to a skill."
+    assert (
+        shop.call_tool(read["name"], '{"name": "refunds", "path": "references/limits.md"}') == "At most 100."
+    )
+    for name, arguments in [("other", {}), *(("load_skill", bad) for bad in ("{", "[]", {}, {"name": 1}))]:
+        assert shop.call_tool(name, arguments).startswith("Error: ")

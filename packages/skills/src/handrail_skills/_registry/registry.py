@@ -4,54 +4,100 @@ import builtins
 import difflib
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ._catalog import catalog_entry, one_line, write_catalog
-from ._discovery import OnError, SkillEntry, report, scan
-from ._errors import SkillError, SkillNotFoundError, StrPath, logger
-from ._skill import TOOLS_FILE, LoadedSkill, load_skill
+from .._compose import describe_skill
+from .._errors import SkillError, SkillNotFoundError, StrPath, logger
+from .._files.discovery import OnError, SkillEntry, name_clash, scan, take_name
+from .._lock import read_lock
+from .._skill import TOOLS_FILE, LoadedSkill, load_pinned
+from .catalog import catalog_entry, write_catalog
+from .model_tools import call_by_name, mistake, schema_of
 
 if TYPE_CHECKING:
-    from ._search import SearchIndex
+    from .search import SearchIndex
 
 _RESULTS_FOR_MODEL = 8
-_RESOURCES_FOR_MODEL = 200
 
 
 class SkillRegistry:
-    """The skills under the roots that ``discover`` was given."""
+    """The skills under the roots that ``discover`` was given.
 
-    def __init__(self) -> None:
+    With ``lock``, the path of a ``skills.lock``, a skill that differs from it is left out and never loads.
+    """
+
+    def __init__(self, *, lock: StrPath | None = None) -> None:
+        self._lock = None if lock is None else read_lock(lock)
+        self._subsets: tuple[tuple[str, ...], ...] = ()
         self._roots: dict[str, dict[str, SkillEntry]] = {}
         self._folders: dict[str, SkillEntry] = {}
         self._entries: dict[str, SkillEntry] = {}
         self._index: SearchIndex | None = None
-        self._lock = threading.Lock()
+        self._catalogs: dict[int | None, str] = {}
+        self._mutex = threading.Lock()
 
     def discover(
         self, *roots: StrPath | Iterable[StrPath], on_error: OnError | None = None
     ) -> builtins.list[SkillEntry]:
         """Index the skills under each root, and return them. Only frontmatter is read, and no code runs.
 
-        Scanning a root again replaces what it gave before. Of two skills with one name, the one in the
-        earlier root wins. Whatever is skipped goes to ``on_error(error, path)``, or else to the log.
+        Scanning a root again replaces what it gave before. Of two skills with one name, one that lies
+        within another skill loses, and otherwise the one in the later root. Whatever is skipped goes to
+        ``on_error(error, path)``, or else to the log.
         """
         skipped = on_error if on_error is not None else _log_skipped
         paths = [path for root in roots for path in ([root] if isinstance(root, str | os.PathLike) else root)]
         folders = dict.fromkeys(os.path.abspath(os.path.expanduser(path)) for path in paths)
-        scans = {folder: scan(folder, skipped) for folder in folders}
+        scans = {folder: self._scan(folder, skipped) for folder in folders}
         fresh = dict.fromkeys(real for found in scans.values() for real in found)
-        with self._lock:
+        with self._mutex:
             losers = self._merge(scans)
             clashes = [(self._entries[loser.name], loser) for loser in losers]
             read = (self._folders[real] for real in fresh)
             won = [entry for entry in read if self._entries[entry.name] is entry]
         for winner, loser in clashes:
-            message = f"The name {loser.name!r} is already taken by {winner.dir}."
-            report(skipped, loser.dir / "SKILL.md", message, "Rename one of the two.")
+            skipped(name_clash(winner, loser), loser.dir / "SKILL.md")
         return won
+
+    def only(self, *patterns: str) -> "SkillRegistry":
+        """A registry of just the skills whose names match, such as ``only("python-*", "pdf")``.
+
+        It has the same lock, and keeps to the patterns when it discovers more.
+        """
+        for pattern in patterns:
+            if not isinstance(pattern, str):
+                raise TypeError(
+                    f"only takes names and patterns, not {pattern!r}. For a list, write only(*names)."
+                )
+            if set(pattern).isdisjoint("*?["):
+                self._find(pattern, for_model=False)
+            elif not any(fnmatchcase(entry.name, pattern) for entry in self.list()):
+                logger.warning("No skill's name matches %r.", pattern)
+        subset = SkillRegistry()
+        subset._lock, subset._subsets = self._lock, (*self._subsets, patterns)
+        with self._mutex:
+            subset._merge({root: subset._wanted(found) for root, found in self._roots.items()})
+        return subset
+
+    def _wanted(self, found: dict[str, SkillEntry]) -> dict[str, SkillEntry]:
+        for patterns in self._subsets:
+            found = {
+                real: entry
+                for real, entry in found.items()
+                if any(fnmatchcase(entry.name, pattern) for pattern in patterns)
+            }
+        return found
+
+    def _scan(self, root: str, skipped: OnError) -> dict[str, SkillEntry]:
+        found = self._wanted(scan(root, skipped))
+        if self._lock is None:
+            return found
+        if not self._subsets:
+            self._lock.report_removed(root, found.values(), skipped)
+        return {real: entry for real, entry in found.items() if self._lock.admits(entry, skipped)}
 
     def _merge(self, scans: dict[str, dict[str, SkillEntry]]) -> builtins.list[SkillEntry]:
         """Take in some roots' skills, and return those that lost their name to another."""
@@ -65,27 +111,29 @@ class SkillRegistry:
             # A root inside or around a rescanned one holds the same skills, and must not keep stale ones.
             for root in self._roots.keys() - scans.keys():
                 if any(_overlap(root, other) for other in scans):
-                    self._roots[root] = scan(root, lambda error, path: None)
+                    self._roots[root] = self._scan(root, lambda error, path: None)
             folders, entries, adding = {}, {}, self._roots
         self._roots.update(scans)
         losers = []
         for found in adding.values():
             for real, entry in found.items():
-                if (
-                    folders.setdefault(real, entry) is entry
-                    and entries.setdefault(entry.name, entry) is not entry
-                ):
-                    losers.append(entry)
-        self._folders, self._entries, self._index = folders, entries, None
+                if folders.setdefault(real, entry) is entry and (loser := take_name(entries, entry)):
+                    losers.append(loser)
+        self._folders, self._entries, self._index, self._catalogs = folders, entries, None, {}
         return losers
 
     def list(self) -> builtins.list[SkillEntry]:
         """Every skill, by root and then by path."""
         return [*self._entries.values()]
 
+    def get(self, name: str) -> SkillEntry | None:
+        """The skill of this name, if there is one."""
+        return self._entries.get(name)
+
     def load(self, name: str, *, load_tools: bool = True, tools_file: StrPath = TOOLS_FILE) -> LoadedSkill:
-        """Load a skill by name, as ``load_skill`` does."""
-        return load_skill(self._find(name, for_model=False).dir, load_tools=load_tools, tools_file=tools_file)
+        """Load a skill by name, as ``load_skill`` does. Under a lock, its files are checked again first."""
+        pin = self._lock.pin(name) if self._lock else None
+        return load_pinned(self._find(name, for_model=False).dir, pin, load_tools, tools_file)
 
     def search(self, query: str, limit: int = 5) -> builtins.list[SkillEntry]:
         """The skills that best match some plain words, best first."""
@@ -98,8 +146,11 @@ class SkillRegistry:
 
         Skills with ``disable-model-invocation`` are neither shown nor counted.
         """
-        manifests = [entry.manifest for entry in self.list()]
-        return write_catalog([each for each in manifests if not each.disable_model_invocation], max_chars)
+        with self._mutex:
+            if max_chars not in self._catalogs:
+                shown = [each.manifest for each in self.list() if not each.manifest.disable_model_invocation]
+                self._catalogs[max_chars] = write_catalog(shown, max_chars)
+            return self._catalogs[max_chars]
 
     def as_tools(self) -> builtins.list[Callable[..., str]]:
         """``search_skills``, ``load_skill`` and ``read_skill_resource``, as plain functions for a model.
@@ -127,9 +178,9 @@ class SkillRegistry:
                 name: The skill's name, as the catalog or a search gave it.
             """
             try:
-                return _for_model(self._load_for_model(name))
+                return describe_skill(self._load_for_model(name))
             except SkillError as error:
-                return f"Error: {error}"
+                return mistake(error)
 
         def read_skill_resource(name: str, path: str) -> str:
             """Read a text file that belongs to a skill.
@@ -141,12 +192,20 @@ class SkillRegistry:
             try:
                 return self._load_for_model(name).read_resource(path)
             except SkillError as error:
-                return f"Error: {error}"
+                return mistake(error)
 
         return [search_skills, load_skill, read_skill_resource]
 
+    def tool_schemas(self) -> builtins.list[dict[str, Any]]:
+        """The ``name``, ``description`` and JSON Schema ``parameters`` of each of ``as_tools()``."""
+        return [schema_of(tool) for tool in self.as_tools()]
+
+    def call_tool(self, name: str, arguments: Mapping[str, Any] | str) -> str:
+        """Answer a model's call to one of ``as_tools()``. ``arguments`` are a dict, or JSON text."""
+        return call_by_name(self.as_tools(), name, arguments)
+
     def _load_for_model(self, name: str) -> LoadedSkill:
-        skill = load_skill(self._find(name, for_model=True).dir, load_tools=False)
+        skill = self.load(self._find(name, for_model=True).name, load_tools=False)
         if skill.manifest.disable_model_invocation:  # The file changed after the scan.
             raise SkillNotFoundError(f"There is no skill named {name!r}.")
         return skill
@@ -164,9 +223,9 @@ class SkillRegistry:
         )
 
     def _search_index(self) -> "SearchIndex":
-        from ._search import SearchIndex
+        from .search import SearchIndex
 
-        with self._lock:
+        with self._mutex:
             if self._index is None:
                 self._index = SearchIndex(self._entries.values())
             return self._index
@@ -175,16 +234,6 @@ class SkillRegistry:
 def _overlap(one: str, other: str) -> bool:
     shorter, longer = sorted((os.path.join(one, ""), os.path.join(other, "")), key=len)
     return longer.startswith(shorter)
-
-
-def _for_model(skill: LoadedSkill) -> str:
-    text = skill.instructions or skill.manifest.description
-    if not skill.resources:
-        return text
-    lines = [f"- {one_line(resource.name)}" for resource in skill.resources[:_RESOURCES_FOR_MODEL]]
-    if more := len(skill.resources) - len(lines):
-        lines.append(f"({more} more)")
-    return "\n".join([text, "", "Resources, which read_skill_resource can read:", *lines])
 
 
 def _log_skipped(error: SkillError, path: Path) -> None:

@@ -1,14 +1,16 @@
 """List and read the files that travel with a skill."""
 
 import difflib
+import io
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from ._discovery import MAX_FOLDER_DEPTH, is_tooling, list_folder, skill_file_in
-from ._errors import Problem, SkillResourceError, StrPath
+from .._errors import Problem, SkillResourceError, StrPath
+from .digests import LOCK_FILE, Pin
+from .discovery import MAX_FOLDER_DEPTH, is_tooling, list_folder, skill_file_in
 
 MAX_RESOURCES = 20_000
 MAX_RESOURCE_BYTES = 10_000_000
@@ -41,7 +43,7 @@ def list_resources(folder: Path, own_files: Collection[Path], warnings: list[Pro
             return
         for name, entry in sorted(listing.items()):
             path = Path(entry)
-            if name.startswith(".") or path in own_files:
+            if name.startswith(".") or path in own_files or prefix + name == LOCK_FILE:
                 continue
             if entry.is_dir(follow_symlinks=False):
                 yield from walk(entry.path, f"{prefix}{name}/")
@@ -59,7 +61,9 @@ def list_resources(folder: Path, own_files: Collection[Path], warnings: list[Pro
     return resources
 
 
-def read_resource(skill: str, folder: Path, resources: Collection[SkillResource], path: StrPath) -> str:
+def read_resource(
+    skill: str, folder: Path, resources: Collection[SkillResource], path: StrPath, pin: Pin | None
+) -> str:
     """The text of one of the resources. Links are checked again, since they can change after a load."""
     wanted = os.fspath(path).replace("\\", "/")
 
@@ -81,7 +85,10 @@ def read_resource(skill: str, folder: Path, resources: Collection[SkillResource]
     try:
         if file.stat().st_size > MAX_RESOURCE_BYTES:
             raise refused(f"it is over the limit of {MAX_RESOURCE_BYTES:,} bytes. Open the file itself.")
-        return file.read_text(encoding="utf-8-sig")
+        content = file.read_bytes()
+        if pin:
+            pin.check_file(folder, name, content)
+        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
         raise refused(
             "it is binary, or text that is not UTF-8. Open the file itself, or save it as UTF-8."

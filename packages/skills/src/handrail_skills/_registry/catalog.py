@@ -1,20 +1,9 @@
 """Write skills as lines for a prompt, within a budget."""
 
-import re
 from collections.abc import Sequence
 
-from ._manifest import SkillManifest
-
-# Control characters, direction overrides, invisible tag characters and bytes that were not text.
-UNPRINTABLE = re.compile(
-    "[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
-)
-_TAG_START = re.compile(r"<(?=[A-Za-z_!?|]|\s*/)")
-
-
-def one_line(text: str) -> str:
-    """Text that can neither start a line of its own nor open or close a tag."""
-    return _TAG_START.sub("&lt;", UNPRINTABLE.sub("", " ".join(text.split())))
+from .._manifest.manifest import SkillManifest
+from .._text import one_line
 
 
 def catalog_entry(manifest: SkillManifest) -> str:
@@ -48,4 +37,4 @@ def write_catalog(manifests: Sequence[SkillManifest], max_chars: int | None) -> 
 
 
 def _left_out(count: int) -> str:
-    return f"({count} more left out; search to find them.)"
+    return f"({count} more left out; call search_skills to find them.)"

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ._document import SKILL_FILES, read_head
-from ._errors import Problem, SkillManifestError, StrPath
-from ._manifest import SkillManifest, read_manifest
+from .._errors import Problem, SkillManifestError, StrPath
+from .._manifest.document import SKILL_FILES, read_head
+from .._manifest.manifest import SkillManifest, read_manifest
 
 MAX_FOLDER_DEPTH = 24
 
@@ -27,6 +27,8 @@ class SkillEntry:
     manifest: SkillManifest
     warnings: list[Problem]
     _file: str
+    _nesting: int = 0
+    """How many other skills' folders it lies in."""
 
     @property
     def dir(self) -> Path:
@@ -60,55 +62,81 @@ def is_tooling(name: str, listing: Listing) -> bool:
     return name == "venv" and not skill_file_in(listing)
 
 
-def report(on_error: OnError, path: StrPath, message: str, fix: str) -> None:
+def report(on_error: OnError, path: StrPath, message: str, fix: str, rule: str = "unloadable") -> None:
     """Tell ``on_error`` that a path is skipped."""
-    on_error(SkillManifestError(path, 1, message, fix), Path(path))
+    on_error(SkillManifestError(path, 1, message, fix, rule), Path(path))
 
 
 def scan(root: str, on_error: OnError) -> dict[str, SkillEntry]:
     """The skills under an absolute root, by the real path of their folder."""
+
+    def skip(error: SkillManifestError, file: str, nesting: int) -> None:
+        if nesting:  # Within a skill this may well be a template, which is not meant to load.
+            problem = error.problem
+            error = SkillManifestError(file, problem.line, problem.message, problem.fix, "nested-skill")
+        on_error(error, Path(file))
+
     # Walking, reading and parsing each go through all the skills, which keeps the processor's caches warm
     # and is much quicker than doing the three for one skill after another.
     heads = []
-    for real, file in list(skill_files(root, on_error)):
+    for real, file, nesting in list(skill_files(root, on_error)):
         try:
-            heads.append((real, file, read_head(file)))
+            heads.append((real, file, nesting, read_head(file)))
         except SkillManifestError as error:
-            on_error(error, Path(file))
+            skip(error, file, nesting)
     found = {}
-    for real, file, head in heads:
+    for real, file, nesting, head in heads:
         try:
             manifest, warnings, _ = read_manifest(head, on_disk=True)
         except SkillManifestError as error:
-            on_error(error, Path(file))
+            skip(error, file, nesting)
         else:
-            found[real] = SkillEntry(manifest, warnings, file)
+            found[real] = SkillEntry(manifest, warnings, file, nesting)
     return found
 
 
-def skill_files(root: str, on_error: OnError) -> Iterator[tuple[str, str]]:
-    """Each skill's real folder and its file, in name order. Links come last, so a real path wins."""
+def take_name(entries: dict[str, SkillEntry], entry: SkillEntry) -> SkillEntry | None:
+    """Enter a skill under its name, and return whichever loses it: the more nested, or else the later."""
+    holder = entries.setdefault(entry.name, entry)
+    if holder is entry:
+        return None
+    if entry._nesting >= holder._nesting:
+        return entry
+    del entries[entry.name]
+    entries[entry.name] = entry
+    return holder
+
+
+def name_clash(winner: SkillEntry, loser: SkillEntry) -> SkillManifestError:
+    """Why a skill that lost its name is left out."""
+    message = f"The name {loser.name!r} is already taken by {winner.dir}."
+    rule = "nested-skill" if loser._nesting > winner._nesting else "duplicate-name"
+    return SkillManifestError(loser._file, 1, message, "Rename one of the two.", rule)
+
+
+def skill_files(root: str, on_error: OnError) -> Iterator[tuple[str, str, int]]:
+    """Each skill's real folder, file and nesting, in name order. Links come last, so a real path wins."""
     real_root = os.path.realpath(root)
-    waiting = deque([(root, real_root, 0, False)])
+    waiting = deque([(root, real_root, 0, 0)])
     seen = set()
     while waiting:
-        folder, real, depth, in_skill = waiting.pop()
+        folder, real, depth, nesting = waiting.pop()
         if real in seen:
             continue
         seen.add(real)
         listing = _enter(folder, depth, on_error)
         if file := skill_file_in(listing):
-            in_skill = True
             if file.is_file(follow_symlinks=False) or os.path.isfile(file):
-                yield real, file.path
+                yield real, file.path, nesting
             else:
                 report(on_error, file, "This is not a file.", "Replace or remove it.")
+            nesting += 1
         for name in sorted(listing, reverse=True):
             entry = listing[name]
             if entry.is_dir(follow_symlinks=False):
-                waiting.append((entry.path, f"{real}{os.sep}{name}", depth + 1, in_skill))
-            elif entry.is_symlink() and (target := _linked_folder(entry, real_root, in_skill, on_error)):
-                waiting.appendleft((entry.path, target, depth + 1, in_skill))
+                waiting.append((entry.path, f"{real}{os.sep}{name}", depth + 1, nesting))
+            elif entry.is_symlink() and (target := _linked_folder(entry, real_root, nesting > 0, on_error)):
+                waiting.appendleft((entry.path, target, depth + 1, nesting))
 
 
 def _enter(folder: str, depth: int, on_error: OnError) -> Listing:

@@ -9,8 +9,8 @@ from urllib.parse import unquote
 from markdown_it import MarkdownIt, rules_inline
 from markdown_it.rules_inline import StateInline
 
-from ._document import Document
-from ._errors import Problem
+from .._errors import Problem
+from .._manifest.document import Document
 
 _Rule = Callable[[StateInline, bool], bool]
 
@@ -29,12 +29,14 @@ def link_problems(document: Document, file: Path) -> Iterator[Problem]:
         if not path or _ADDRESS.match(path):
             continue
         if _ON_ONE_MACHINE.match(path) or not Path(os.path.realpath(folder / path)).is_relative_to(folder):
-            fault = "leads outside the skill's folder.", "Copy the file in, or use a web address."
+            fault, fix = "leads outside the skill's folder.", "Copy the file in, or use a web address."
+            rule = "outside-link"
         elif not os.path.exists(folder / path):
-            fault = "leads to a missing file.", "Add the file, or mend the path."
+            fault, fix = "leads to a missing file.", "Add the file, or mend the path."
+            rule = "missing-link"
         else:
             continue
-        yield Problem(file, document.body_line + line, f"The link {unquote(target)!r} {fault[0]}", fault[1])
+        yield Problem(file, document.body_line + line, f"The link {unquote(target)!r} {fault}", fix, rule)
 
 
 class _Parser(MarkdownIt):

@@ -2,12 +2,12 @@
 
 import os
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ._errors import SkillToolsError, StrPath
+from .._errors import SkillToolsError, StrPath
 
 
 def load_tools_file(path: StrPath) -> tuple[list[Any], list[Any]]:
@@ -16,11 +16,16 @@ def load_tools_file(path: StrPath) -> tuple[list[Any], list[Any]]:
     The tools are what ``__all__`` names or, without one, the public objects that have a ``name`` and a
     ``description``. The file can import its siblings, which never clash with another folder's.
     """
-    from ._folder_import import import_file
+    return run_tools_file(path, None)
+
+
+def run_tools_file(path: StrPath, check: Callable[[str, bytes], None] | None) -> tuple[list[Any], list[Any]]:
+    """As ``load_tools_file``, and ``check`` sees each of the folder's modules before it runs."""
+    from .folder_import import import_file
 
     file = Path(os.path.abspath(os.path.expanduser(path)))
     try:
-        module = import_file(file)
+        module = import_file(file, check)
     except (Exception, SystemExit) as error:
         raise SkillToolsError(
             f"{_place(error, file)}: The import failed with {type(error).__name__}: {error}. "

@@ -12,17 +12,20 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+CheckSource = Callable[[str, bytes], None]
+"""Gets a module's path within the folder and its source, and raises if that may not run."""
+
 _PREFIX = "_handrail_folder_"
 _lock = threading.RLock()
 
 
-def import_file(path: Path) -> ModuleType:
+def import_file(path: Path, check: CheckSource | None) -> ModuleType:
     """Run a file afresh, and the siblings that it imports."""
     folder = path.parent.resolve()
     package = _PREFIX + hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
@@ -36,6 +39,7 @@ def import_file(path: Path) -> ModuleType:
         package_spec = ModuleSpec(package, None, is_package=True)
         package_spec.submodule_search_locations = [str(folder)]
         sys.modules[package] = importlib.util.module_from_spec(package_spec)
+        vars(sys.modules[package])["__check_source__"] = check
         loader = _Loader(name, str(folder / path.name))
         spec = ModuleSpec(name, loader, origin=loader.path)
         spec.has_location = True
@@ -65,7 +69,11 @@ class _Finder:
 class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         # Cached bytecode would litter the folder, and hide an edit made within the same second.
-        return self.source_to_code(self.get_data(self.path), self.path)
+        source = self.get_data(self.path)
+        package = sys.modules[self.name.partition(".")[0]]
+        if package.__check_source__:
+            package.__check_source__(Path(self.path).relative_to(package.__path__[0]).as_posix(), source)
+        return self.source_to_code(source, self.path)
 
     def exec_module(self, module: ModuleType) -> None:
         siblings = _Siblings(sys.modules[self.name.partition(".")[0]])

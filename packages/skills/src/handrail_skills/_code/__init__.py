@@ -1,0 +1,1 @@
+"""A skill's Python: run it, or read it without running it."""

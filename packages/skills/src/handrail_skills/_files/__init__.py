@@ -1,0 +1,1 @@
+"""Find skills, and the files that each one holds."""

@@ -1,0 +1,1 @@
+"""Many skills, as a program and a model look them up."""

@@ -1,0 +1,1 @@
+"""Check skills before they are used."""
