@@ -40,8 +40,8 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         report = {
             "tool": call.tool,
-            "decision": asdict(decision),
-            "recorded": past and asdict(past),
+            "decision": decision.to_json(),
+            "recorded": past and past.to_json(),
             "observe": policy._observe,
             "rules": [asdict(rule) for rule in rules],
         }

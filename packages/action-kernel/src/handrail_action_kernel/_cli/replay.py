@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 from collections import Counter
-from dataclasses import asdict
 
 from .._actions.action import Action
 from .._actions.decision import Decision
@@ -74,4 +73,6 @@ def _as_text(action: Action, change: str, new: Decision) -> str:
 
 def _as_json(action: Action, old: Decision, new: Decision) -> str:
     call = {"id": action.id, "tool": action.tool, "user_id": action.user_id, "inputs": action.shown_inputs}
-    return json.dumps(call | {"at": action.created_at.isoformat(), "old": asdict(old), "new": asdict(new)})
+    return json.dumps(
+        call | {"at": action.created_at.isoformat(), "old": old.to_json(), "new": new.to_json()}
+    )

@@ -70,6 +70,8 @@ async def decide(gate: Gate | None, action: Action, timeout: float) -> Decision:
             return Decision.deny("The gate changed the inputs. A gate only decides; the call is denied.")
     except (Exception, SystemExit) as error:
         return Decision.deny(_failure("The gate", error, action))
+    if decision.verdict == "abstain":
+        decision = replace(decision, verdict="ask")
     if level == NEEDS_A_PERSON and decision.verdict == "allow":
         return replace(decision, verdict="ask", reason="Trust level 4: this action always needs a person.")
     return decision
@@ -77,8 +79,7 @@ async def decide(gate: Gate | None, action: Action, timeout: float) -> Decision:
 
 def after_decision(action: Action, decision: Decision, now: datetime, schema: Mapping[str, Any]) -> Action:
     """The action once ``decision`` is noted. An ask that a fitting person has already answered is met."""
-    values = {name: getattr(decision, name) for name in decision.__slots__ if name != "reason"}
-    data: dict[str, Any] = {"decision": {name: value for name, value in values.items() if value is not None}}
+    data: dict[str, Any] = {"decision": replace(decision, reason="").to_json(short=True)}
     by = printable(decision.approver_id or "gate")[:200]
     if decision.verdict == "deny":
         return then(action, "rejected", now, by, decision.reason or "The gate denied it.", **data)
