@@ -22,7 +22,7 @@ from packaging.version import Version
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGES = sorted(file.parent.name for file in ROOT.glob("packages/*/pyproject.toml"))
 # The shared conftest.py needs these. What only tests import may be as new as the bounds allow.
-TEST_TOOLS = ("anyio", "httpx2", "hypothesis", "pytest", "pytest-timeout")
+TEST_TOOLS = ("anyio", "httpx2", "hypothesis", "pytest", "pytest-timeout", "pytest-xdist")
 
 
 @dataclass(frozen=True)
