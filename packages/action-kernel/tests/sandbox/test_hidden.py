@@ -17,13 +17,8 @@ SECRET = [
     *(".streamlit/secrets.toml", "credentials.json", "config/Secrets.YAML", "secrets.prod.yml"),
     *("secrets/db_password", "gcp-credentials.json", "ci/service-account.json", "client_secret_1.json"),
     *("terraform.tfstate", "terraform.tfstate.backup", "prod.tfvars", ".vault-token", "kubeconfig"),
-    *(
-        ".docker/config.json",
-        ".config/gh/hosts.yml",
-        ".config/gcloud/access_tokens",
-        ".cargo/credentials.toml",
-    ),
-    *(".my.cnf", ".htpasswd", ".bash_history"),
+    *(".docker/config.json", ".config/gh/hosts.yml", ".config/gcloud/access_tokens"),
+    *(".cargo/credentials.toml", "www.example.com.key", ".my.cnf", ".htpasswd", ".bash_history"),
 ]
 PLAIN = [
     *(".env.example", ".env.prod.example", "secrets.example.yaml", "terraform.tfvars.sample", "id_rsa.pub"),
@@ -94,9 +89,8 @@ async def test_credentials_in_the_settings_of_git_reach_no_tool(backend, root, s
     assert await readable_by_read_file(sandbox, files) == []
     assert "MADE-UP" not in str(payload(await call(sandbox, run, {"argv": ["cat", *files]})))
     if backend == "bubblewrap":
-        assert (
-            payload(await call(sandbox, run, {"argv": ["git", "status", "-s"]}))["stdout"] == "?? new.txt\n"
-        )
+        status = payload(await call(sandbox, run, {"argv": ["git", "status", "-s"]}))
+        assert status["stdout"] == "?? new.txt\n"
 
 
 async def test_more_to_cover_than_a_back_end_can_is_refused_with_advice(any_backend, root):

@@ -17,17 +17,8 @@ _DATA = ("json", "yaml", "yml", "toml", "ini", "cfg", "conf", "xml", "csv", "txt
 _CODE = ("py", "js", "ts", "go", "rs", "rb", "java", "md")
 SECRET_NAMES = (
     # Settings for a process, with their variants and editors' backups.
-    *(
-        ".env",
-        ".env[.~_-]*",
-        "*.env",
-        "*.env.local",
-        "..env.sw?",
-        "#.env#",
-        ".envrc*",
-        ".dev.vars*",
-        ".flaskenv",
-    ),
+    *(".env", ".env[.~_-]*", "*.env", "*.env.local", "..env.sw?", "#.env#"),
+    *(".envrc*", ".dev.vars*", ".flaskenv"),
     # Keys.
     *("*.key", "*.pem", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.keytab", "*.kdbx"),
     *("*.key.bak", "*.key~", "*.pem.bak", "*.pem~", "*.ovpn", "*.agekey"),
@@ -47,8 +38,8 @@ SECRET_NAMES = (
     *(".secret", ".secrets", ".secrets.*", "*.secret", "*.secrets", ".credentials*", "secrets/*"),
     *(f"{name}.{kind}" for name in ("*secrets", "secrets.*", "secret", "*credentials") for kind in _DATA),
     *(f"!secrets/*.{kind}" for kind in _CODE),
-    *("!*[._-]example", "!*.example.*", "!*[._-]sample", "!*.sample.*", "!*.template", "!.env.dist"),
-    *("!cacert.pem", "!*.pub"),
+    *(f"!*.{word}.{kind}" for word in ("example", "sample") for kind in _DATA),
+    *("!*[._-]example", "!*[._-]sample", "!*.template", "!.env.dist", "!cacert.pem", "!*.pub"),
 )
 
 

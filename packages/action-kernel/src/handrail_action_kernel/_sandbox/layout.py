@@ -158,6 +158,8 @@ def _search(sandbox: Sandbox, tops: Iterable[Path]) -> Iterator[tuple[Path, Acce
     """The key files, stores and repositories under ``tops``."""
     is_secret = secret_matcher(sandbox.secret_names)
     environment = [real(path) for path in python_environment()]
+    # A virtual environment is sometimes named .env.
+    holds_environment = {str(up) for path in environment for up in (path, *path.parents)}
     done = {str(path) for path in (*environment, *map(real, sandbox.hidden))} - {str(sandbox.root)}
     ahead, seen = [str(top) for top in tops if os.path.isdir(top)], 0
     while ahead:
@@ -180,10 +182,7 @@ def _search(sandbox: Sandbox, tops: Iterable[Path]) -> Iterator[tuple[Path, Acce
         for entry in entries:
             if entry.name == ".git":
                 yield real(entry.path), Access.READ
-            # A virtual environment is sometimes named .env.
-            elif is_secret(entry.name, folder_name) and not any(
-                part.is_relative_to(entry.path) for part in environment
-            ):
+            elif is_secret(entry.name, folder_name) and entry.path not in holds_environment:
                 yield real(entry.path), Access.NONE
             elif entry.is_dir(follow_symlinks=False):
                 if entry.name not in _NOT_SEARCHED:
