@@ -8,14 +8,15 @@ import inspect
 import json
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from handrail._base import background as _background
 from handrail._base.errors import ProviderError
-from handrail._base.messages import Message, ModelRequest, Reply, ToolCall, Usage
+from handrail._base.messages import Message, ModelRequest, Reply, ToolCall, Usage, UserMessage
 from handrail._journal.events import load_reply
-from handrail._journal.journal import read_events
+from handrail._journal.journal import descendants, read_events
 from handrail._journal.state import size_of
 from handrail_action_kernel import Store
 
@@ -31,8 +32,8 @@ class ScriptedModel:
     """A model that says what it is told to, and keeps what it was sent in ``requests``.
 
     The script is a list with one item for each model call, or a plain or async function from the request to
-    an item. An item is text, a ``call(...)``, a list of calls, a dict (a typed answer), a ``Reply``, or an
-    exception to raise.
+    an item. An item is text, a ``call(...)``, a list of calls, other JSON data (a typed answer), a ``Reply``,
+    or an exception to raise.
     """
 
     vendor = "scripted"
@@ -71,10 +72,11 @@ class ScriptedModel:
 
 
 def _reply(item: Any, request: ModelRequest) -> Reply:
-    if isinstance(item, ToolCall | list | tuple):
+    listed = [item] if isinstance(item, ToolCall) else item
+    if isinstance(listed, list | tuple) and _are_calls(listed, request):
         calls = tuple(
             dataclasses.replace(each, id=each.id or f"call_{len(request.messages)}_{position}")
-            for position, each in enumerate([item] if isinstance(item, ToolCall) else item)
+            for position, each in enumerate(listed)
         )
         reply = Reply(calls=calls, stop="tool_calls")
     else:
@@ -87,20 +89,83 @@ def _reply(item: Any, request: ModelRequest) -> Reply:
     return dataclasses.replace(reply, usage=Usage(sum(map(size_of, request.messages)), size_of(reply)))
 
 
+def _are_calls(items: Sequence[Any], request: ModelRequest) -> bool:
+    return isinstance(items[0], ToolCall) if items else request.output is None
+
+
+@dataclasses.dataclass
+class _Recording:
+    """One recorded run, with the replies that are still to be repeated."""
+
+    run_id: str
+    agent: str
+    task: str
+    replies: deque[Reply]
+
+
+class _Replay(ScriptedModel):
+    """Gives each run the replies of the recorded run that had its place in the tree."""
+
+    replays_sub_agents = True
+
+    def __init__(self, top: _Recording, below: list[_Recording]) -> None:
+        super().__init__(self._next_reply)
+        self._top = top
+        self._unused = below
+        self._playing: dict[str, _Recording] = {}
+
+    def _next_reply(self, request: ModelRequest) -> Reply:
+        if request.run_id not in self._playing:
+            self._playing[request.run_id] = self._recording_for(request)
+        recording = self._playing[request.run_id]
+        if not recording.replies:
+            raise ProviderError(f"The agent asked for more replies than run {recording.run_id} has.")
+        return recording.replies.popleft()
+
+    def _recording_for(self, request: ModelRequest) -> _Recording:
+        callers = [run_id for run_id in self._playing if request.run_id.startswith(f"{run_id}.")]
+        if not callers:
+            return self._top
+        caller = self._playing[max(callers, key=len)].run_id
+        fitting = [
+            each
+            for each in self._unused
+            if each.agent == request.agent and each.run_id.startswith(f"{caller}.")
+        ]
+        if not fitting:
+            raise ProviderError(f"Run {caller} has no further call to the sub-agent {request.agent!r}.")
+        # Calls that run side by side may ask in any order, so the task tells them apart.
+        task = next((each.text for each in request.messages if isinstance(each, UserMessage)), None)
+        chosen = min(fitting, key=lambda each: (each.run_id.count("."), each.task != task))
+        self._unused.remove(chosen)
+        return chosen
+
+
 def replay(store: str | os.PathLike[str] | Store, run_id: str) -> ScriptedModel:
-    """Return a model that repeats a recorded run's replies, with no provider.
+    """Return a model that repeats the replies of a recorded run and of its sub-agents, with no provider.
 
     The agent that you give it to really runs its tools, so give it test doubles and a store of its own.
     """
 
-    async def replies() -> list[Reply]:
+    async def read() -> list[_Recording]:
         opened = store if isinstance(store, Store) else Store(os.fspath(store))
         try:
-            return [
-                load_reply(e.data) for e in await read_events(opened, run_id) if e.type == "model_replied"
-            ]
+            return await _recordings(opened, run_id)
         finally:
             if opened is not store:
                 await opened.aclose()
 
-    return ScriptedModel(_background.block_on(replies()))
+    top, *below = _background.block_on(read())
+    return _Replay(top, below)
+
+
+async def _recordings(store: Store, run_id: str) -> list[_Recording]:
+    """Return a run, and then those below it in the order in which they began."""
+    top = await read_events(store, run_id)
+    below = {each: await read_events(store, each) for each in await descendants(store, run_id)}
+    recordings = []
+    for each, events in [(run_id, top), *sorted(below.items(), key=lambda run: run[1][0].at)]:
+        start = events[0].data
+        replies = deque(load_reply(event.data) for event in events if event.type == "model_replied")
+        recordings.append(_Recording(each, start["agent"], start["message"]["text"], replies))
+    return recordings

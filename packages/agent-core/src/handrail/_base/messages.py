@@ -179,6 +179,9 @@ class ModelRequest:
     examples: Sequence[Message] = ()
     step: int = 0
     """How many replies the model has given in this run."""
+    run_id: str = ""
+    agent: str = ""
+    """The run that asks, and its agent's name. Neither is sent to a provider."""
 
 
 class Model(Protocol):

@@ -3,36 +3,62 @@
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Mapping
 from typing import Any
 
+import pydantic
+
+from handrail._base.errors import ConfigurationError
 from handrail._base.messages import Reply, ToolSpec
 from handrail._journal.events import NewEvent
 from handrail_delegation_schema import Schema
 
 MAX_PROBLEMS_SHOWN = 20
 
+_JSON_TYPES = ["object", "array", "string", "number", "boolean", "null"]
+_SHAPE_KEYWORDS = frozenset({"type", "$ref", "allOf", "anyOf", "oneOf", "enum", "const"})
+# A reply's output is None both for null and for no JSON at all. Providers get a bare value under "value".
+_NULL_ANSWER = re.compile(r'\s*+(```(json)?)?\s*+(null|\{\s*"value"\s*:\s*null\s*\})\s*+(```)?\s*')
+
 
 class AnswerType:
-    """The shape that ``returns=`` asks for: a pydantic model, or anything that ``Schema.build`` takes."""
+    """The shape that ``returns=`` asks for: a type that pydantic validates, a Schema or a JSON Schema."""
 
     def __init__(self, source: Any) -> None:
-        self._model = source if hasattr(source, "model_validate_json") else None
+        self._adapter: pydantic.TypeAdapter[Any] | None = None
+        is_schema = isinstance(source, Mapping) or hasattr(source, "to_json_schema")
+        if not is_schema or hasattr(source, "model_validate_json"):
+            self._adapter, source = _read_type(source)
         self._schema = Schema.build(source)
         self.spec = ToolSpec("answer", "The final answer.", self._schema.to_json_schema())
 
     def problems(self, value: Any) -> list[str]:
-        if self._model is None:
+        if self._adapter is None:
             return [str(problem) for problem in self._schema.validate(value)]
-        from pydantic import ValidationError
-
         try:
             self.build(value)
-        except ValidationError as error:
+        except pydantic.ValidationError as error:
             return [f"{'.'.join(map(str, e['loc'])) or 'the answer'}: {e['msg']}" for e in error.errors()]
         return []
 
     def build(self, value: Any) -> Any:
-        return self._model.model_validate_json(json.dumps(value)) if self._model else value
+        return self._adapter.validate_json(json.dumps(value)) if self._adapter else value
+
+
+def _read_type(source: Any) -> tuple[pydantic.TypeAdapter[Any], dict[str, Any]]:
+    is_model = isinstance(source, type) and issubclass(source, pydantic.BaseModel)
+    try:
+        adapter = pydantic.TypeAdapter(source)
+        schema = source.model_json_schema() if is_model else adapter.json_schema()
+    except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation, SyntaxError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ConfigurationError(
+            f"returns={source!r:.100} is neither a schema nor a type that pydantic reads as JSON: {cause}"
+        ) from error
+    if _SHAPE_KEYWORDS.isdisjoint(schema):  # As for Any. Schema would take it for an object with no keys.
+        schema["type"] = _JSON_TYPES
+    return adapter, schema
 
 
 def finished(status: str, reason: str | None = None, output: Any = None) -> NewEvent:
@@ -47,7 +73,8 @@ def judge(reply: Reply, answer_type: AnswerType | None, retries_left: int) -> Ne
         return finished("completed", f"The model refused to answer. {reply.text}".strip())
     if answer_type is None:
         return finished("completed", output=reply.text)
-    problems = ["the answer is not JSON"] if reply.output is None else answer_type.problems(reply.output)
+    is_json = reply.output is not None or _NULL_ANSWER.fullmatch(reply.text)
+    problems = answer_type.problems(reply.output) if is_json else ["the answer is not JSON"]
     if not problems:
         return finished("completed", output=reply.output)
     listed = "\n".join(f"- {problem}" for problem in problems[:MAX_PROBLEMS_SHOWN])

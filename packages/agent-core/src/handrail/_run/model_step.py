@@ -108,5 +108,7 @@ async def _complete(scope: Scope) -> Reply:
         tools=scope.toolbox.specs,
         output=blueprint.answer_type.spec if blueprint.answer_type else None,
         examples=blueprint.examples,
+        run_id=state.id,
+        agent=blueprint.name,
     )
     return await through(scope.model_hooks, complete, request, scope.info, Reply)
