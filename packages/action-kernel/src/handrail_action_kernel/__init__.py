@@ -40,11 +40,24 @@ if TYPE_CHECKING:
     from ._sandbox import CommandResult as CommandResult
     from ._sandbox import Sandbox as Sandbox
     from ._sandbox import SandboxLimitError as SandboxLimitError
+    from ._store.errors import DamagedError as DamagedError
+    from ._store.errors import PrunedError as PrunedError
+    from ._store.errors import RecordExistsError as RecordExistsError
+    from ._store.listing import Listing as Listing
+    from ._store.listing import inputs_digest as inputs_digest
     from ._store.location import default_store as default_store
+    from ._store.query import Listed as Listed
+    from ._store.query import Page as Page
+    from ._store.query import Query as Query
     from ._store.rows import Event as Event
     from ._store.rows import Lease as Lease
+    from ._store.rows import NewEvent as NewEvent
     from ._store.rows import Record as Record
+    from ._store.rows import stamp as stamp
     from ._store.store import Store as Store
+    from ._store.texts import text_digest as text_digest
+    from ._store.transaction import Reader as Reader
+    from ._store.transaction import Transaction as Transaction
     from ._tools.context import ToolContext as ToolContext
     from ._tools.registry import ToolRegistry as ToolRegistry
     from ._tools.registry import lookup_tool as lookup_tool
@@ -63,6 +76,7 @@ _EXPORTS = {
     "ApprovalError": "_base.errors",
     "CommandResult": "_sandbox",
     "ConflictError": "_base.errors",
+    "DamagedError": "_store.errors",
     "Decision": "_actions.decision",
     "DeclarationError": "_base.errors",
     "Event": "_store.rows",
@@ -72,14 +86,22 @@ _EXPORTS = {
     "Lease": "_store.rows",
     "LeaseHeldError": "_base.errors",
     "LeaseLostError": "_base.errors",
+    "Listed": "_store.query",
+    "Listing": "_store.listing",
+    "NewEvent": "_store.rows",
     "Observation": "_actions.action",
     "OutcomeUnknown": "_base.errors",
     "OutputSchemaError": "_base.errors",
+    "Page": "_store.query",
     "PhaseError": "_base.errors",
     "Policy": "_policy",
     "PolicyError": "_policy",
     "Precondition": "_actions.contract",
+    "PrunedError": "_store.errors",
+    "Query": "_store.query",
+    "Reader": "_store.transaction",
     "Record": "_store.rows",
+    "RecordExistsError": "_store.errors",
     "Sandbox": "_sandbox",
     "SandboxError": "_base.errors",
     "SandboxLimitError": "_sandbox",
@@ -90,9 +112,11 @@ _EXPORTS = {
     "ToolError": "_base.errors",
     "ToolRegistry": "_tools.registry",
     "ToolSuspended": "_base.errors",
+    "Transaction": "_store.transaction",
     "action_id": "_actions.action",
     "command_tool": "_builtin_tools.commands",
     "default_store": "_store.location",
+    "inputs_digest": "_store.listing",
     "list_files": "_builtin_tools.files",
     "lookup_tool": "_tools.registry",
     "printable": "_base.printable",
@@ -100,7 +124,9 @@ _EXPORTS = {
     "register_schema": "_tools.registry",
     "register_tool": "_tools.registry",
     "run_command": "_cli",
+    "stamp": "_store.rows",
     "strictest": "_gate.protocol",
+    "text_digest": "_store.texts",
     "tool": "_tools.tool",
     "write_file": "_builtin_tools.files",
 }

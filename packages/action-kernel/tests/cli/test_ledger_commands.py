@@ -136,7 +136,8 @@ async def test_an_export_is_whole_and_can_be_checked_without_handrail(tmp_path):
             heads.get(event["stream"], ""),
             *map(event.get, ("stream", "seq", "type", "at", "by", "user_id")),
         ]
-        text = "".join(json.dumps(part, separators=(",", ":")) for part in (head, event["data"]))
+        body = sha256((event["salt"] + json.dumps(event["data"], separators=(",", ":"))).encode())
+        text = json.dumps([*head, event["header"], body.hexdigest()], separators=(",", ":"))
         heads[event["stream"]] = sha256(text.encode()).hexdigest()
         assert heads[event["stream"]] == event["hash"]
     assert (len(events), len(heads)) == (202, 101)

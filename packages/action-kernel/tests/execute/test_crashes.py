@@ -96,7 +96,7 @@ async def test_a_frozen_process_is_given_up_on_and_its_late_outcome_recorded(
         os.waitpid(process.pid, os.WUNTRACED)
         async with make_kernel(store_url, tmp_path, asks=True) as kernel:
             assert (await kernel.get(action_id("k"))).phase == "executing"
-            sql(store_url, "UPDATE handrail_leases SET expires = expires - 3600")
+            sql(store_url, "UPDATE handrail_streams SET expires = expires - 3600")
             action = await pay(kernel, "k")
             assert action.phase == "unknown"
             if settled:
@@ -116,7 +116,7 @@ async def test_eight_processes_create_one_store_and_approve_and_run_each_action_
     assert [line.split()[0] for line in heard.splitlines()] == ["completed"] * 10
     assert effects_in(tmp_path) == [action_id(f"k{number}") for number in range(10)]
     assert sql(store_url, "SELECT count(*) FROM handrail_events WHERE type = 'approved'") == [(10,)]
-    assert sql(store_url, "SELECT version FROM handrail_format") == [(1,)]
+    assert sql(store_url, "SELECT version FROM handrail_format") == [(2,)]
     assert_accounted_for(store_url, effects_in(tmp_path))
 
 

@@ -247,11 +247,11 @@ async def test_a_claim_is_renewed_even_while_the_event_loop_is_blocked(kernel, s
     async def block(inputs, ctx):
         expiries = set()
         while len(expiries) < 3:
-            expiries.update(sql(store_url, "SELECT expires FROM handrail_leases"))
+            expiries.update(sql(store_url, "SELECT expires FROM handrail_streams"))
             time.sleep(0.02)
 
     assert (await kernel.call(doing(block), {}, proposed_by="a")).phase == "completed"
-    assert sql(store_url, "SELECT * FROM handrail_leases") == []
+    assert sql(store_url, "SELECT token FROM handrail_streams") == [(None,)]
 
 
 async def test_plain_tools_run_side_by_side_with_their_callers_context():

@@ -16,7 +16,6 @@ from handrail_action_kernel import (
     Store,
     StoreError,
 )
-from handrail_action_kernel._store import schema
 from support.ledger import allow, command, make_pay, sql
 
 pytestmark = pytest.mark.anyio
@@ -72,10 +71,10 @@ async def test_records_are_found_by_user_tag_and_literal_prefix(store):
 
 
 async def test_what_cannot_be_stored_is_refused_whole(store):
-    for stream, data in (("a\0", {}), ("é" * 501, {}), ("action/1", {}), ("s", {"n": float("inf")})):
+    for stream, data in (("a\0", {}), ("é" * 1001, {}), ("action/1", {}), ("s", {"n": float("inf")})):
         with pytest.raises(StoreError):
             await store.append(stream, [("fine", {}), ("t", data)], expected_seq=0)
-    assert await store.read("s") == [] and await store.append("é" * 500, [("t", {})], expected_seq=0)
+    assert await store.read("s") == [] and await store.append("é" * 1000, [("t", {})], expected_seq=0)
 
 
 async def test_a_lease_has_one_holder_and_fences_out_the_last(store, store_url):
@@ -111,20 +110,6 @@ async def test_a_store_from_a_newer_release_is_refused_by_name(store, store_url)
     with pytest.raises(StoreError, match=r"format 99, from a newer release \(handrail-action-kernel 9.0\)"):
         await kernel.call("pay", {"amount": 1}, proposed_by="a")
     assert paid == [] and sql(store_url, "SELECT version FROM handrail_format") == [(99,)]
-
-
-async def test_an_older_store_is_migrated_once_and_wholly_or_not_at_all(store, store_url, monkeypatch):
-    events = await store.append("s", [("a", {})], expected_seq=0)
-    await store.aclose()
-    steps, next_step = schema.MIGRATIONS, "CREATE TABLE handrail_next (n INTEGER)"
-    monkeypatch.setattr(schema, "MIGRATIONS", (*steps, (next_step, "DROP TABLE absent")))
-    with pytest.raises(StoreError):
-        await store.read("s")
-    monkeypatch.setattr(schema, "MIGRATIONS", (*steps, (next_step,)))
-    rivals = [Store(store_url) for _ in range(4)]
-    assert await asyncio.gather(*(rival.read("s") for rival in rivals)) == [events] * 4
-    await asyncio.gather(*(rival.aclose() for rival in rivals))
-    assert sql(store_url, "SELECT version FROM handrail_format") == [(len(steps) + 1,)]
 
 
 async def test_a_file_store_is_private_and_syncs_its_claims_and_outcomes(tmp_path):

@@ -4,39 +4,33 @@ from __future__ import annotations
 
 import argparse
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Any
 
 from .._actions.phases import MOVES, PHASES
-from .._base.errors import ActionNotFoundError, KernelError, StoreError
+from .._base.errors import ActionNotFoundError, KernelError
 from .._base.printable import printable
 from .._ledger.verify import verify
-from .._store.database import Database
+from .._store.chain import EventRow, to_event
+from .._store.errors import DamagedError
+from .._store.leases import ACTIONS
 from .._store.rows import Event, check_names, stamp
-from .._store.streams import ACTIONS, EVENT_COLUMNS, to_event
+from .._store.search import action_events
+from .._store.store import Store
 from .display import moment, readable
 from .options import add_json, add_store, open_store
 
 _PAGE = 200
 _WIDEST = 200
-_TESTS = {
-    "id": "s.name = ?",
-    "tool": "s.tool = ?",
-    "user": "s.user_id = ?",
-    "phase": "s.phase = ?",
-    "type": "e.type = ?",
-    "by": "e.actor = ?",
-    "since": "e.at >= ?",
-    "until": "e.at < ?",
-}
+_FILTERS = ("stream", "tool", "user", "phase", "type", "by", "since", "until")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "id", metavar="ID", nargs="?", type=lambda id: ACTIONS + id.strip(), help="only this action"
+        "stream", metavar="ID", nargs="?", type=lambda id: ACTIONS + id.strip(), help="only this action"
     )
     parser.add_argument("--tool", help="only calls of this tool")
     parser.add_argument("--user", help="only this user's actions")
@@ -57,25 +51,39 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    filters = {name: getattr(args, name) for name in _TESTS if getattr(args, name) is not None}
+    filters = {name: getattr(args, name) for name in _FILTERS if getattr(args, name) is not None}
     check_names(**filters)
     if args.verify and filters:
         raise KernelError("--verify checks the whole store. Leave out the ID and the filters.")
-    with closing(open_store(args.store, may_be_missing=not args.verify)._database) as database:
+    store = open_store(args.store, may_be_missing=not args.verify)
+    with closing(store._database):
         if args.verify:
-            return _verify(database, as_json=args.json)
-        if args.id and not any(_events(database, {"id": args.id})):
-            raise ActionNotFoundError(
-                f"The store {database.name} has no action {args.id.removeprefix(ACTIONS)!r}. "
-                "Check the id, and that this is the right store."
-            )
-        for event, tool in _events(database, filters):
-            print(json.dumps(event.to_json() | {"tool": tool}) if args.json else _line(event, tool))
-    return 0
+            return _verify(store, as_json=args.json)
+        if args.stream:
+            _check_is_there(store, args.stream)
+        status = 0
+        for event, tool in _events(store, filters):
+            if isinstance(event, DamagedError):
+                print(printable(f"{args.prog}: {event}"), file=sys.stderr)
+                status = 1
+            else:
+                print(json.dumps(event.to_json() | {"tool": tool}) if args.json else _line(event, tool))
+        return status
 
 
-def _verify(database: Database, *, as_json: bool) -> int:
-    verdict = database.blocking(verify, write=False)
+def _check_is_there(store: Store, stream: str) -> None:
+    head = store.view_sync(lambda reader: reader.head(stream))
+    id = stream.removeprefix(ACTIONS)
+    if head is None:
+        raise ActionNotFoundError(
+            f"The store {store.name} has no action {id!r}. Check the id, and that this is the right store."
+        )
+    if head.pruned:
+        raise ActionNotFoundError(f"Action {id} ended as {head.phase}, and has been pruned or deleted.")
+
+
+def _verify(store: Store, *, as_json: bool) -> int:
+    verdict = store._database.blocking(verify, write=False)
     if as_json:
         print(json.dumps({"ok": not verdict.problems, **asdict(verdict)}, indent=2))
     else:
@@ -83,30 +91,26 @@ def _verify(database: Database, *, as_json: bool) -> int:
             print(printable(problem))
         finding = "The store is damaged" if verdict.problems else "Every chain holds"
         print(f"{finding}: {verdict.events:,} events in {verdict.streams:,} streams were checked.")
+        if verdict.unopened:
+            print(f"{verdict.unopened:,} are encrypted. Set HANDRAIL_STORE_KEYS to check their bodies too.")
     return 1 if verdict.problems else 0
 
 
-def _events(database: Database, filters: dict[str, str]) -> Iterator[tuple[Event, str]]:
-    """The events that fit, oldest first, each with its action's tool."""
-    tests = " AND ".join(["s.phase IS NOT NULL", *(_TESTS[name] for name in filters), "e.id > ?"])
-    # CROSS JOIN makes SQLite walk the events in order, where it would sort all that fit for every page.
-    join = "," if "id" in filters else "CROSS JOIN"
-    query = (
-        f"SELECT {EVENT_COLUMNS}, s.tool, e.id FROM handrail_events e {join} handrail_streams s "
-        f"WHERE s.id = e.stream_id AND {tests} ORDER BY e.id LIMIT {_PAGE}"
-    )
+def _events(store: Store, filters: dict[str, str]) -> Iterator[tuple[Event | DamagedError, str]]:
+    """The events that fit, in the order in which they were written, each with its action's tool."""
 
-    def page(after: int) -> list[Any]:
-        return database.blocking(lambda sql: sql.rows(query, [*filters.values(), after]), write=False)
+    def page(after: int) -> list[tuple[EventRow, str]]:
+        return store.view_sync(lambda reader: action_events(reader.sql, filters, after, _PAGE))
 
+    cipher = store.view_sync(lambda reader: reader.sql.cipher)
     rows = page(0)
     while rows:
-        for row in rows:
+        for row, tool in rows:
             try:
-                yield to_event(row), row[8]
-            except (TypeError, ValueError):
-                raise StoreError(f"An event of {row[0]} is damaged. Run this again with --verify.") from None
-        rows = page(rows[-1][9]) if len(rows) == _PAGE else []
+                yield to_event(cipher, row), tool
+            except DamagedError as error:
+                yield error, tool
+        rows = page(rows[-1][0].id) if len(rows) == _PAGE else []
 
 
 def _line(event: Event, tool: str) -> str:

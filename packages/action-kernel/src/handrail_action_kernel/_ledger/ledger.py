@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from hashlib import sha256
-from itertools import groupby
 from types import EllipsisType
 from typing import Any
 
 from .._actions.action import Action
 from .._actions.history import Entry, changed, fold, then
 from .._actions.phases import MOVES
-from .._base.errors import ActionNotFoundError, ConflictError, LeaseHeldError, StoreError
-from .._base.json import dumps, parse
-from .._store import leases, streams
-from .._store.database import Sql, marks
-from .._store.rows import check_names, encode, stamp
+from .._base.errors import ActionNotFoundError, ConflictError, LeaseHeldError
+from .._store import format1, leases
+from .._store.database import Sql
+from .._store.errors import damaged
+from .._store.query import Query
+from .._store.rows import Event, NewEvent
 from .._store.store import Store
+from .._store.transaction import Reader, Transaction
 
-PREFIX = streams.ACTIONS
+PREFIX = leases.ACTIONS
 _PAGE = 200
 # An action shows the phase on the left once somebody notices that its time or its process has run out.
 _MAY_BECOME = {
@@ -55,7 +54,7 @@ class Ledger:
         """The action as it was last written, if it was."""
         if not isinstance(id, str) or not id.isalnum() or len(id) > 100:
             return None
-        rows = await self._database.read(lambda sql: streams.read(sql, PREFIX + id))
+        rows = await self.store.read(PREFIX + id)
         return _to_action(rows) if rows else None
 
     async def load(self, id: str) -> Action:
@@ -79,7 +78,7 @@ class Ledger:
                 if self.is_overdue(action) and action.phase in MOVES["expired"]:
                     action = await self.save(self.expire(action))
                 elif action.phase == "executing" and not await self.store.is_leased(name):
-                    action = await self.save(self._lapse(action), also=_evicting(name))
+                    action = await self.save(self._lapse(action), evict=True)
                     if action.phase == "unknown":
                         await self._on_unknown(action)
                 else:
@@ -102,27 +101,27 @@ class Ledger:
         *,
         also: Callable[[Sql], object] | None = None,
         orphaned: Callable[[], object] | None = None,
+        evict: bool = False,
     ) -> Action:
         """Run ``also`` and write the new events in one synced transaction, or raise ``ConflictError``."""
-        append = self.appending(action)
 
-        def write(sql: Sql) -> None:
+        def write(tx: Transaction) -> None:
+            _append(tx, action, evict)
             if also:
-                also(sql)
-            append(sql)
+                also(tx.sql)
 
-        await self._database.write(write, orphaned=orphaned)
+        await self.store.transact(write, orphaned=orphaned)
         return saved(action)
 
     def appending(self, action: Action) -> Callable[[Sql], object]:
         """The part of a transaction that writes the action's new events."""
-        events = [_to_event(entry) for entry in action._entries[action._saved :]]
-        check_names(user_id=action.user_id)
-        labels = dumps(action._entries[0].data["labels"]) if action.labels and not action._saved else None
-        listing = streams.Listing(action.phase, action.tool, labels)
-        return lambda sql: streams.append(
-            sql, PREFIX + action.id, events, action._saved, action.user_id, listing
-        )
+
+        def write(sql: Sql) -> None:
+            tx = Transaction(sql)
+            _append(tx, action, False)
+            tx._flush()
+
+        return write
 
     async def search(
         self,
@@ -135,16 +134,23 @@ class Ledger:
         before: str | None = None,
     ) -> list[Action]:
         """The actions that fit, as they are now, newest first."""
-        tests, values = _filters(phases, tool, user_id, labels or {})
-        below = await self._position(before) if before else 2**62
+        stored = [stored for phase in phases for stored in (phase, *_MAY_BECOME.get(phase, ()))]
+        query = Query(phases=stored, tool=tool, user_id=user_id, labels=labels)
+        cursor = str(await self._position(before)) if before else None
         found: list[Action] = []
-        while below and (limit is None or len(found) < limit):
-            size = min(_PAGE, limit - len(found)) if limit else _PAGE
-            page, running, below = await self._database.read(_page(tests, values, below, size))
-            for action in page:
-                action = action if PREFIX + action.id in running else await self._refresh_if_there(action)
-                if (not phases or action.phase in phases) and (labels or {}).items() <= action.labels.items():
+
+        def read(reader: Reader) -> tuple[list[list[Event]], str | None]:
+            page = reader.search(query, min(_PAGE, limit - len(found)) if limit else _PAGE, cursor)
+            return list(reader.read_many(row.name for row in page.rows).values()), page.cursor
+
+        while limit is None or len(found) < limit:
+            histories, cursor = await self.store.view(read)
+            for events in histories:
+                action = await self._refresh_if_there(_to_action(events))
+                if not phases or action.phase in phases:
                     found.append(action)
+            if not cursor:
+                break
         return found
 
     async def _refresh_if_there(self, action: Action) -> Action:
@@ -172,74 +178,19 @@ def saved(action: Action) -> Action:
     return changed(action, _saved=len(action._entries))
 
 
-def _evicting(name: str) -> Callable[[Sql], None]:
-    return lambda sql: leases.evict(sql, name)
+def _append(tx: Transaction, action: Action, evict: bool) -> None:
+    events = []
+    for entry in action._entries[action._saved :]:
+        event = Event("", 0, entry.type, dict(entry.data), entry.at, entry.by, None, "", entry.sealed)
+        listing = format1._of_action(event)
+        events.append(NewEvent(entry.type, entry.data, entry.by, entry.at, entry.sealed, listing))
+    tx.write_action(action.id, events, expected_seq=action._saved, user_id=action.user_id, evict=evict)
 
 
-def _filters(
-    phases: Sequence[str], tool: str | None, user_id: str | EllipsisType | None, labels: Mapping[str, str]
-) -> tuple[str, list[Any]]:
-    tests = ["phase IS NOT NULL"]
-    values: list[Any] = []
-    user = "user_id"
-    if phases:
-        values += {stored for phase in phases for stored in (phase, *_MAY_BECOME.get(phase, ()))}
-        tests = [f"phase IN ({marks(values)})"]
-        if "completed" not in values:
-            tests.append("phase <> 'completed'")  # The words that let the partial index serve.
-            user = "user_id || ''"  # And not the user's index, which holds their whole past.
-    check_names(tool=tool, user_id=user_id if isinstance(user_id, str) else None)
-    if user_id is None:
-        tests.append("user_id IS NULL")
-    for column, value in (("tool", tool), (user, user_id)):
-        if isinstance(value, str):
-            tests.append(f"{column} = ?")
-            values.append(value)
-    for pair in labels.items():
-        tests.append("replace(labels, ?, '') <> labels")  # "Contains", in words that both dialects know.
-        values.append(dumps(dict([pair]))[1:-1])
-    return " AND ".join(tests), values
-
-
-def _page(
-    tests: str, values: list[Any], below: int, size: int
-) -> Callable[[Sql], tuple[list[Action], set[str], int]]:
-    """Reads some actions, which of them have a live claim, and where the next page starts (0 at the end)."""
-
-    def read(sql: Sql) -> tuple[list[Action], set[str], int]:
-        rows = sql.rows(
-            f"SELECT {streams.EVENT_COLUMNS}, e.sealed, s.id FROM "
-            f"(SELECT id, name FROM handrail_streams WHERE {tests} AND id < ? "
-            f"ORDER BY id DESC LIMIT {size}) s JOIN handrail_events e ON e.stream_id = s.id "
-            "ORDER BY s.id DESC, e.seq",
-            [*values, below],
-        )
-        page = [_to_action(list(group)) for _, group in groupby(rows, key=lambda row: row[0])]
-        running = leases.live(sql, [PREFIX + action.id for action in page if action.phase == "executing"])
-        return page, running, rows[-1][9] if len(page) == size else 0
-
-    return read
-
-
-def _to_event(entry: Entry) -> streams.NewEvent:
-    check_names(by=entry.by)
-    data, sealed = entry.data, None
-    if entry.sealed:
-        # The salt keeps the digest, which every view shows, from confirming a guess at a short secret.
-        sealed = encode({"salt": os.urandom(16).hex(), **entry.sealed})
-        data = {**data, "sealed": sha256(sealed.encode()).hexdigest()}
-    return streams.NewEvent(entry.type, encode(data), stamp(entry.at), entry.by, sealed)
-
-
-def _to_action(rows: Sequence[Any]) -> Action:
-    name, user_id = rows[0][0], rows[0][6]
+def _to_action(events: Sequence[Event]) -> Action:
+    name = events[0].stream
+    entries = [Entry(event.type, event.by, event.at, event.data, event.sealed) for event in events]
     try:
-        entries = [
-            Entry(row[2], row[5], datetime.fromisoformat(row[4]), parse(row[3]), parse(row[8] or "{}"))
-            for row in rows
-        ]
-        if rows[-1][1] == len(rows):
-            return fold(name.removeprefix(PREFIX), user_id, entries, len(rows))
+        return fold(name.removeprefix(PREFIX), events[0].user_id, entries, len(events))
     except (LookupError, TypeError, ValueError):
-        pass
-    raise StoreError(f"The events of {name} are damaged. Run `handrail-gate audit --verify`.")
+        raise damaged(f"The stream {name}") from None

@@ -3,12 +3,37 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from .cipher import Cipher
 
 T = TypeVar("T")
 PATIENCE = 30.0
 """Seconds for which a locked or restarting database is tried again."""
+
+
+class Head(NamedTuple):
+    """Where a stream ends."""
+
+    id: int
+    user_id: str | None
+    seq: int
+    hash: str
+
+
+@dataclass(slots=True)
+class Memo:
+    """What this process knows of a database, which saves it statements. A new connection starts afresh."""
+
+    heads: dict[str, Head] = field(default_factory=dict)
+    """Only a guess: each write checks it."""
+    texts: dict[str, str] = field(default_factory=dict)
+    stored_texts: set[str] = field(default_factory=set)
+    secret: bytes = b""
+    """The key of the store's keyed digests."""
+    secret_is_encrypted: bool = False
 
 
 class Sql(Protocol):
@@ -18,12 +43,17 @@ class Sql(Protocol):
     """An expression for the database's clock, in seconds since 1970."""
     for_update: str
     """The suffix that locks the selected rows until the transaction ends."""
-    snapshot: str
-    """The statement after which reads see one moment."""
+    unindexed: str
+    """The prefix that keeps a planner without statistics from using a column's index."""
+    memo: Memo
+    cipher: Cipher
     types: dict[str, str]
     """The column types that differ between the dialects."""
 
     def rows(self, statement: str, values: Sequence[Any] = ()) -> list[Any]: ...
+
+    def snapshot(self) -> None:
+        """Have all further reads see one moment, and take as long as they need."""
 
     def scan(self, statement: str) -> Iterator[Any]:
         """The rows of a query, a few at a time. Only inside a transaction."""
@@ -37,6 +67,8 @@ class Sql(Protocol):
         """Run an ``INSERT`` and return the new row's id, or ``None`` if its key is taken."""
 
     def has_table(self, name: str) -> bool: ...
+
+    def columns(self, table: str) -> list[str]: ...
 
     def continue_ids(self, table: str) -> None:
         """Make the table's next id follow those that were inserted by hand."""
@@ -68,6 +100,16 @@ def pauses(first: float, longest: float) -> Iterator[float]:
         first = min(first * 2, longest)
 
 
-def marks(values: Sequence[object]) -> str:
+def marks(values: Sized) -> str:
     """The parameter list for ``IN (...)`` or ``VALUES (...)``."""
     return ",".join("?" * len(values))
+
+
+def insert_all(sql: Sql, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Insert ``rows`` in their order, with as few statements as SQLite's limit on parameters allows."""
+    size = 999 // len(columns)
+    for start in range(0, len(rows), size):
+        some = rows[start : start + size]
+        places = ",".join([f"({marks(columns)})"] * len(some))
+        values = [value for row in some for value in row]
+        sql.change(f"INSERT INTO handrail_{table} ({', '.join(columns)}) VALUES {places}", values)

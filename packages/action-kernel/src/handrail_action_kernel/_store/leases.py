@@ -1,4 +1,7 @@
-"""Leases, timed by the database's clock, and the one thread that renews a store's."""
+"""Leases, timed by the database's clock, and the one thread that renews a store's.
+
+An action's lease, its claim, lies in the action's own row, so that it costs no statement of its own.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +10,18 @@ import math
 import os
 import threading
 import time
-from collections.abc import Sequence
+import weakref
 
 from .._base.errors import LeaseHeldError, LeaseLostError, StoreError
-from .database import Database, Sql, marks
+from .database import Database, Sql
 from .holder import is_dead, this_process
 from .rows import Lease
 
 logger = logging.getLogger("handrail_action_kernel")
 DEFAULT_SECONDS = 30.0
+ACTIONS = "action/"
+"""How the names of the kernel's own streams, and of their claims, start."""
+_TABLES = ("leases", "streams")
 
 
 def new_lease(name: str, ttl: float | None = None) -> Lease:
@@ -33,31 +39,33 @@ def new_lease(name: str, ttl: float | None = None) -> Lease:
 
 def take(sql: Sql, lease: Lease) -> None:
     """Take the lease unless a live holder has it."""
-    evict(sql, lease.name)
-    if not sql.change(_insert(sql) + "DO NOTHING", (lease.name, lease.token, this_process(), lease.ttl)):
-        raise _held(lease.name)
+    insert = f"INSERT INTO handrail_leases VALUES (?, ?, ?, {sql.now} + ?) ON CONFLICT DO NOTHING"
+    row = (lease.name, lease.token, this_process(), lease.ttl)
+    if sql.change(insert, row):
+        return
+    query = f"SELECT holder, expires > {sql.now} FROM handrail_leases WHERE name = ?{sql.for_update}"
+    for holder, current in sql.rows(query, (lease.name,)):
+        if current and not is_dead(holder):
+            raise held(lease.name)
+        sql.change("DELETE FROM handrail_leases WHERE name = ?", (lease.name,))
+    if not sql.change(insert, row):
+        raise held(lease.name)
 
 
 def seize(sql: Sql, lease: Lease, *, outlives_process: bool) -> None:
-    """Take the lease from anyone. For a transaction that a compare-and-set already guards."""
+    """Take an action's claim from anyone. For a transaction that a compare-and-set already guards."""
     sql.change(
-        _insert(sql)
-        + "DO UPDATE SET token = excluded.token, holder = excluded.holder, expires = excluded.expires",
-        (lease.name, lease.token, None if outlives_process else this_process(), lease.ttl),
+        f"UPDATE handrail_streams SET token = ?, holder = ?, expires = {sql.now} + ? WHERE name = ?",
+        (lease.token, None if outlives_process else this_process(), lease.ttl, lease.name),
     )
-
-
-def evict(sql: Sql, name: str) -> None:
-    """Remove a lease whose holder is gone. If the holder lives, raise ``LeaseHeldError``."""
-    query = f"SELECT holder, expires > {sql.now} FROM handrail_leases WHERE name = ?{sql.for_update}"
-    for holder, current in sql.rows(query, (name,)):
-        if current and not is_dead(holder):
-            raise _held(name)
-        sql.change("DELETE FROM handrail_leases WHERE name = ?", (name,))
 
 
 def release(sql: Sql, lease: Lease) -> None:
     """Give the lease up, unless another has taken it."""
+    if lease.name.startswith(ACTIONS):
+        statement = "UPDATE handrail_streams SET token = NULL, holder = NULL WHERE name = ? AND token = ?"
+        sql.change(statement, (lease.name, lease.token))
+        return
     sql.change("DELETE FROM handrail_leases WHERE name = ? AND token = ?", (lease.name, lease.token))
 
 
@@ -70,17 +78,24 @@ def fence(sql: Sql, lease: Lease) -> None:
         )
 
 
-def live(sql: Sql, names: Sequence[str]) -> set[str]:
-    """Those of ``names`` that have a live holder."""
-    query = f"SELECT name, holder FROM handrail_leases WHERE name IN ({marks(names)}) AND expires > {sql.now}"
-    return {name for name, holder in sql.rows(query, names) if not is_dead(holder)} if names else set()
+def is_live(sql: Sql, name: str) -> bool:
+    """Whether the lease or claim has a live holder."""
+    table = "handrail_leases WHERE"
+    if name.startswith(ACTIONS):
+        table = "handrail_streams WHERE token IS NOT NULL AND"
+    found = sql.rows(f"SELECT holder FROM {table} name = ? AND expires > {sql.now}", (name,))
+    return any(not is_dead(holder) for (holder,) in found)
 
 
-def _insert(sql: Sql) -> str:
-    return f"INSERT INTO handrail_leases VALUES (?, ?, ?, {sql.now} + ?) ON CONFLICT (name) "
+def any_live(sql: Sql) -> bool:
+    """Whether a process holds any lease or claim. A claim that was handed to a host names none."""
+    current = f"holder IS NOT NULL AND expires > {sql.now}"
+    query = " UNION ".join(f"SELECT holder FROM handrail_{table} WHERE {current}" for table in _TABLES)
+    return not all(is_dead(holder) for (holder,) in sql.rows(query))
 
 
-def _held(name: str) -> LeaseHeldError:
+def held(name: str) -> LeaseHeldError:
+    """The error for a lease that another has."""
     return LeaseHeldError(f"A live holder has the lease {name!r}. Try again when it has finished.")
 
 
@@ -90,17 +105,15 @@ class Renewer:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._reset()
+        _renewers.add(self)
 
     def _reset(self) -> None:
-        self._pid = os.getpid()
         self._changed = threading.Condition()
         self._held: dict[str, Lease] = {}
         self._next_round: float | None = None  # None while there is no thread.
 
     def keep(self, lease: Lease) -> None:
         """Renew ``lease`` until it is dropped."""
-        if self._pid != os.getpid():  # A forked child has neither its parent's thread nor its leases.
-            self._reset()
         due = time.monotonic() + lease.ttl / 3
         with self._changed:
             if self._next_round is None:
@@ -132,11 +145,25 @@ class Renewer:
             return leases
 
     def _renew(self, leases: list[Lease]) -> None:
-        rows = [(lease.ttl, lease.name, lease.token) for lease in leases]
-        self._database.blocking(
-            lambda sql: sql.many(
-                f"UPDATE handrail_leases SET expires = {sql.now} + ? WHERE name = ? AND token = ?", rows
-            ),
-            write=True,
-            durable=False,
-        )
+        def renew(sql: Sql) -> None:
+            for lease in leases:
+                table = "streams" if lease.name.startswith(ACTIONS) else "leases"
+                sql.change(
+                    f"UPDATE handrail_{table} SET expires = {sql.now} + ? WHERE name = ? AND token = ?",
+                    (lease.ttl, lease.name, lease.token),
+                )
+
+        self._database.blocking(renew, write=True, durable=False)
+
+
+_renewers: weakref.WeakSet[Renewer] = weakref.WeakSet()
+
+
+def _forget_the_parents() -> None:
+    """A forked child has neither its parent's thread nor its leases."""
+    for renewer in _renewers:
+        renewer._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents)

@@ -19,8 +19,9 @@ from typing import Any
 import anyio
 
 from .._base.errors import StoreError
-from .database import PATIENCE, Sql, T, pauses
-from .schema import migrate, steps_due
+from .cipher import Cipher
+from .database import PATIENCE, Memo, Sql, T, pauses
+from .migration import is_due, migrate
 
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
@@ -32,17 +33,24 @@ class _Busy(Exception):
 class _Connection:
     now = "((julianday('now') - 2440587.5) * 86400.0)"
     for_update = ""
-    snapshot = "BEGIN"
+    unindexed = "+"
 
-    def __init__(self, target: Path | str) -> None:
+    def __init__(self, target: Path | str, cipher: Cipher) -> None:
+        self.memo = Memo()
+        self.cipher = cipher
         self.types = {"id": "INTEGER PRIMARY KEY", "name": "TEXT", "keyed": " WITHOUT ROWID"}
-        self.raw = sqlite3.connect(target, timeout=0, isolation_level=None, check_same_thread=False)
+        self.raw = sqlite3.connect(
+            target, timeout=0, isolation_level=None, check_same_thread=False, cached_statements=512
+        )
         self.close = weakref.finalize(self, self.raw.close)
         self.close.atexit = False  # Another thread may still be writing then.
         self._durable: bool | None = None
 
     def rows(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         return self.raw.execute(statement, values).fetchall()
+
+    def snapshot(self) -> None:
+        self.raw.execute("BEGIN")
 
     def scan(self, statement: str) -> Iterator[Any]:
         return self.raw.execute(statement)
@@ -59,6 +67,9 @@ class _Connection:
 
     def has_table(self, name: str) -> bool:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
+
+    def columns(self, table: str) -> list[str]:
+        return [column[0] for column in self.raw.execute(f"SELECT * FROM {table} LIMIT 0").description]
 
     def continue_ids(self, table: str) -> None:
         """SQLite always goes on from the highest id."""
@@ -82,7 +93,8 @@ class _Connection:
 class SqliteDatabase:
     """A file in WAL mode, or memory, behind one connection."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, cipher: Cipher) -> None:
+        self._cipher = cipher
         self.name = str(path or "in memory")
         self._path = path
         self._lock = threading.Lock()
@@ -157,9 +169,9 @@ class SqliteDatabase:
             # Closing a descriptor drops this process's locks on the file, so nobody may connect meanwhile.
             with _creating, suppress(FileExistsError):
                 os.close(os.open(self._path.resolve(), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        connection = _Connection(self._path or ":memory:")
+        connection = _Connection(self._path or ":memory:", self._cipher)
         try:
-            due = steps_due(connection, self.name)
+            due = is_due(connection, self.name)
             if due and self._path and not self._path.stat().st_size:
                 with suppress(PermissionError):
                     self._path.chmod(0o600)  # An empty file that was made for us, as by mktemp or touch.

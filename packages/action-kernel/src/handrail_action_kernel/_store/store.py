@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from types import EllipsisType
@@ -14,11 +14,14 @@ import anyio
 
 from .._base.errors import StoreError
 from .._base.threads import in_background, in_thread
-from . import leases, records, streams
-from .database import Database, Sql
+from . import leases, records, secret
+from .cipher import Cipher
+from .database import Database, Sql, T
 from .location import locate
-from .rows import Event, Lease, Record, check_names, encode, stamp
+from .removal import remove_user
+from .rows import Event, Lease, Record, check_names
 from .sqlite import SqliteDatabase
+from .transaction import Events, Reader, Transaction
 
 logger = logging.getLogger("handrail_action_kernel")
 
@@ -39,21 +42,52 @@ class Store:
         self.is_shared: bool = isinstance(place, str)
         """Whether processes on other machines can use it."""
         self._database: Database
+        cipher = Cipher.from_environment()
         if isinstance(place, str):
             from .postgres import PostgresDatabase
 
-            self._database = PostgresDatabase(place)
+            self._database = PostgresDatabase(place, cipher)
         else:
-            self._database = SqliteDatabase(place)
+            self._database = SqliteDatabase(place, cipher)
+        self.name: str = self._database.name
+        """For messages. It holds no password."""
         self._renewer = leases.Renewer(self._database)
 
     def __repr__(self) -> str:
-        return f"<Store {self._database.name}>"
+        return f"<Store {self.name}>"
+
+    async def transact(
+        self,
+        work: Callable[[Transaction], T],
+        *,
+        durable: bool = True,
+        orphaned: Callable[[], object] | None = None,
+    ) -> T:
+        """Run ``work`` in one transaction, which takes effect once, or not at all if ``work`` raises.
+
+        ``work`` is plain code that may be run again, and on another thread, so it should only use the
+        transaction. ``orphaned`` is called if the write commits after its caller was cancelled.
+        """
+        done = await self._database.write(lambda sql: _write(sql, work), durable=durable, orphaned=orphaned)
+        return _committed(*done)
+
+    def transact_sync(self, work: Callable[[Transaction], T], *, durable: bool = True) -> T:
+        """``transact``, for a thread that may block."""
+        done = self._database.blocking(lambda sql: _write(sql, work), write=True, durable=durable)
+        return _committed(*done)
+
+    async def view(self, work: Callable[[Reader], T]) -> T:
+        """Run ``work``, which only reads. On SQLite it runs on the event loop, so keep it short."""
+        return await self._database.read(lambda sql: work(_reader(sql)))
+
+    def view_sync(self, work: Callable[[Reader], T]) -> T:
+        """``view``, for a thread that may block."""
+        return self._database.blocking(lambda sql: work(_reader(sql)), write=False)
 
     async def append(
         self,
         stream: str,
-        events: Iterable[tuple[str, Mapping[str, Any]]],
+        events: Events,
         *,
         expected_seq: int | None,
         user_id: str | None = None,
@@ -61,37 +95,25 @@ class Store:
         lease: Lease | None = None,
         durable: bool = True,
     ) -> list[Event]:
-        """Add ``(type, data)`` pairs to a stream, all or none.
+        """Add ``(type, data)`` pairs or ``NewEvent``s to a stream, all or none.
 
         ``expected_seq`` is the last number seen (0 for a new stream, ``None`` for any); another raises
         ``ConflictError``. A ``lease`` that has changed hands raises ``LeaseLostError``. A write that is not
         ``durable`` survives the process's death, and a power cut only once a durable one has followed.
         """
-        check_names(stream=stream, user_id=user_id, by=by)
-        if stream.startswith(streams.ACTIONS):
-            raise StoreError("Only the kernel writes streams that start with 'action/'. Choose another name.")
-        now = stamp()
-        new = [streams.NewEvent(type_, encode(dict(data)), now, by) for type_, data in events]
-        for event in new:
-            check_names(type=event.type)
-
-        def write(sql: Sql) -> list[Any]:
-            if lease:
-                leases.fence(sql, lease)
-            return streams.append(sql, stream, new, expected_seq, user_id)
-
-        return [streams.to_event(row) for row in await self._database.write(write, durable=durable)]
+        new = list(events)
+        return await self.transact(
+            lambda tx: tx.append(stream, new, expected_seq=expected_seq, user_id=user_id, by=by, lease=lease),
+            durable=durable,
+        )
 
     async def read(self, stream: str, *, after: int = 0) -> list[Event]:
         """A stream's events after the number ``after``, in order."""
-        check_names(stream=stream)
-        rows = await self._database.read(lambda sql: streams.read(sql, stream, after))
-        return [streams.to_event(row) for row in rows]
+        return await self.view(lambda reader: reader.read(stream, after=after))
 
     async def get(self, space: str, key: str) -> Record | None:
         """The record under a key, if there is one."""
-        check_names(space=space, key=key)
-        return await self._database.read(lambda sql: records.get(sql, space, key))
+        return await self.view(lambda reader: reader.get(space, key))
 
     async def put(
         self,
@@ -105,16 +127,14 @@ class Store:
         durable: bool = True,
     ) -> Record:
         """Write a whole record. ``expected_version`` is 0 if it must be absent, or ``None`` for any."""
-        check_names(space=space, key=key, user_id=user_id, tag=tag)
-        text = encode(value)
-        return await self._database.write(
-            lambda sql: records.put(sql, space, key, text, expected_version, user_id, tag), durable=durable
+        return await self.transact(
+            lambda tx: tx.put(space, key, value, expected_version=expected_version, user_id=user_id, tag=tag),
+            durable=durable,
         )
 
     async def delete(self, space: str, key: str, *, expected_version: int | None = None) -> bool:
         """Delete a record, and say whether there was one."""
-        check_names(space=space, key=key)
-        return await self._database.write(lambda sql: records.delete(sql, space, key, expected_version))
+        return await self.transact(lambda tx: tx.delete(space, key, expected_version=expected_version))
 
     async def records(
         self,
@@ -126,10 +146,22 @@ class Store:
         limit: int | None = None,
     ) -> list[Record]:
         """A space's records, newest first. A filter of ``None`` selects those that have none."""
-        given = {"space": space, "user_id": user_id, "tag": tag}
-        equal = {column: value for column, value in given.items() if not isinstance(value, EllipsisType)}
-        check_names(prefix=prefix, **equal)
-        return await self._database.read(lambda sql: records.find(sql, equal, prefix, limit))
+        return await self.view(
+            lambda reader: reader.records(space, user_id=user_id, tag=tag, prefix=prefix, limit=limit)
+        )
+
+    def new_lease(self, name: str, ttl: float | None = None) -> Lease:
+        """A lease for a transaction to take. ``keep`` it once that has committed."""
+        check_names(name=name)
+        return leases.new_lease(name, ttl)
+
+    def keep(self, lease: Lease) -> None:
+        """Renew a lease in the background, until it is dropped."""
+        self._renewer.keep(lease)
+
+    def drop(self, lease: Lease) -> None:
+        """Stop renewing a lease."""
+        self._renewer.drop(lease)
 
     @asynccontextmanager
     async def lease(self, name: str, *, ttl: float | None = None) -> AsyncIterator[Lease]:
@@ -138,23 +170,20 @@ class Store:
         The lease is renewed in the background. Another may take it ``ttl`` seconds after its last renewal, or
         at once if its holder was a process on this machine that has died.
         """
-        check_names(name=name)
-        lease = leases.new_lease(name, ttl)
+        lease = self.new_lease(name, ttl)
 
         async def release() -> None:
             try:
-                await self._database.write(lambda sql: leases.release(sql, lease), durable=False)
+                await self.transact(lambda tx: tx.release(lease), durable=False)
             except StoreError as error:
                 logger.warning("The lease %r was not released, and will run out instead. %s", name, error)
 
-        await self._database.write(
-            lambda sql: leases.take(sql, lease), durable=False, orphaned=lambda: in_background(release)
-        )
+        await self.transact(lambda tx: tx.take(lease), durable=False, orphaned=lambda: in_background(release))
         try:
-            self._renewer.keep(lease)
+            self.keep(lease)
             yield lease
         finally:
-            self._renewer.drop(lease)
+            self.drop(lease)
             try:
                 with anyio.CancelScope(shield=True):
                     await release()
@@ -164,35 +193,29 @@ class Store:
 
     async def is_leased(self, name: str) -> bool:
         """Whether a live holder has the lease."""
-        check_names(name=name)
-        return bool(await self._database.read(lambda sql: leases.live(sql, [name])))
+        return await self.view(lambda reader: reader.is_leased(name))
 
     async def export_user(self, user_id: str) -> dict[str, Any]:
         """All of a user's ``streams``, actions among them, and ``records``, as JSON, secrets redacted."""
         _check_user(user_id)
 
-        def export(sql: Sql) -> dict[str, Any]:
-            sql.change(sql.snapshot)
-            found: dict[str, list[Any]] = {}
-            query = f"SELECT {streams.EVENT_COLUMNS} FROM {streams.EVENT_TABLES} WHERE s.user_id = ?"
-            for row in sql.rows(query + " ORDER BY s.id, e.seq", (user_id,)):
-                found.setdefault(row[0], []).append(streams.to_event(row).to_json())
-            kept = [record.to_json() for record in records.find(sql, {"user_id": user_id})]
-            return {"user_id": user_id, "streams": found, "records": kept}
+        def export(reader: Reader) -> dict[str, Any]:
+            sql = reader.sql
+            sql.snapshot()
+            owned = sql.rows("SELECT name FROM handrail_streams WHERE user_id = ? ORDER BY id", (user_id,))
+            found = reader.read_many(name for (name,) in owned)
+            return {
+                "user_id": user_id,
+                "streams": {name: [event.to_json() for event in events] for name, events in found.items()},
+                "records": [record.to_json() for record in records.find(sql, {"user_id": user_id})],
+            }
 
-        return await in_thread(lambda: self._database.blocking(export, write=False))
+        return await in_thread(lambda: self.view_sync(export))
 
     async def delete_user(self, user_id: str) -> None:
-        """Delete all of a user's streams, actions and records. Everyone else's still verify."""
+        """Delete all of a user's streams, actions and records. Their keys still repeat nothing."""
         _check_user(user_id)
-
-        def delete(sql: Sql) -> None:
-            owned = sql.rows(f"SELECT id FROM handrail_streams WHERE user_id = ?{sql.for_update}", (user_id,))
-            sql.many("DELETE FROM handrail_events WHERE stream_id = ?", owned)
-            sql.many("DELETE FROM handrail_streams WHERE id = ?", owned)
-            sql.change("DELETE FROM handrail_records WHERE user_id = ?", (user_id,))
-
-        await in_thread(lambda: self._database.blocking(delete, write=True))
+        await in_thread(lambda: self.transact_sync(lambda tx: remove_user(tx.sql, user_id)))
         if self.path:  # The write-ahead log still has the old pages.
             await self._database.read(lambda sql: sql.rows("PRAGMA wal_checkpoint(TRUNCATE)"))
 
@@ -200,6 +223,24 @@ class Store:
         """Close the store's connections. Using it again opens them again."""
         with anyio.CancelScope(shield=True):
             await in_thread(self._database.close)
+
+
+def _write(sql: Sql, work: Callable[[Transaction], T]) -> tuple[T, Transaction]:
+    secret.unlock(sql, writing=True)
+    transaction = Transaction(sql)
+    result = work(transaction)
+    transaction._flush()
+    return result, transaction
+
+
+def _committed(result: T, transaction: Transaction) -> T:
+    transaction.sql.memo.stored_texts |= transaction._texts
+    return result
+
+
+def _reader(sql: Sql) -> Reader:
+    secret.unlock(sql, writing=False)
+    return Reader(sql)
 
 
 def _check_user(user_id: str) -> None:

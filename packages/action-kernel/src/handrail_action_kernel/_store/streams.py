@@ -2,122 +2,250 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
-from datetime import datetime
-from hashlib import sha256
-from json.encoder import encode_basestring_ascii as quote
+from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from .._base.errors import ConflictError
-from .._base.json import parse
-from .database import Sql
-from .rows import Event
+from . import leases, records
+from .chain import SELECTED, WIDTH, EventRow, link, to_event
+from .database import Head, Sql, insert_all, marks
+from .errors import DamagedError, PrunedError, RecordExistsError, damaged
+from .holder import this_process
+from .listing import Actor, Changes
+from .rows import Event, Lease
 
-ACTIONS = "action/"
-"""How the names of the kernel's own streams start."""
-EVENT_COLUMNS = "s.name, e.seq, e.type, e.data, e.at, e.actor, e.user_id, e.hash"
-EVENT_TABLES = "handrail_streams s JOIN handrail_events e ON e.stream_id = s.id"
+logger = logging.getLogger("handrail_action_kernel")
+_REMEMBERED = 10_000
+_NO_HEAD = Head(0, None, 0, "")
 
 
-class NewEvent(NamedTuple):
-    """An event, encoded for writing."""
+class Draft(NamedTuple):
+    """An event that is encoded, and has no place in its stream yet."""
 
     type: str
-    data: str
     at: str
     by: str | None
-    sealed: str | None = None
+    header: dict[str, Any]
+    header_text: str | None
+    data: str
+    sealed: str | None
+    salt: str
 
 
-class Listing(NamedTuple):
-    """What an action's stream is found by."""
+@dataclass(slots=True)
+class Append:
+    """One write to a stream, with the conditions on it and what it does to the stream's claim."""
 
-    phase: str | None = None
-    tool: str | None = None
-    labels: str | None = None
-
-
-UNLISTED = Listing()
-
-
-def link(previous: str, row: Sequence[Any]) -> str:
-    """The hash of the event in ``row``, which starts with ``EVENT_COLUMNS``, after the hash before it."""
-    stream, seq, type_, data, at, by, user_id = row[:7]
-    # The same text as `dumps` gives for this list, in a third of the time.
-    head = (
-        f'["{previous}",{quote(stream)},{seq},{quote(type_)},{quote(at)},{_or_null(by)},{_or_null(user_id)}]'
-    )
-    return sha256((head + data).encode()).hexdigest()
+    stream: str
+    drafts: Sequence[Draft]
+    expected_seq: int | None
+    user_id: str | None
+    lease: Lease | None = None
+    unless: tuple[str, str] | None = None
+    claim: Lease | None = None
+    outlives_process: bool = False
+    release: Lease | None = None
+    evict: bool = False
 
 
-def _or_null(text: str | None) -> str:
-    return "null" if text is None else quote(text)
+def append(sql: Sql, write: Append) -> tuple[int, list[EventRow]]:
+    """Move the stream's head, and return the stream's id and the rows that the caller must insert."""
+    head = sql.memo.heads.get(write.stream, _NO_HEAD)
+    if rows := _try(sql, write, head):
+        return head.id, rows
+    _check_conditions(sql, write)
+    if write.expected_seq == 0 and (created := _create(sql, write)):
+        return created
+    while (head := _locked_head(sql, write)) is _NO_HEAD:
+        if not write.drafts:
+            return 0, []
+        if created := _create(sql, write):
+            return created
+    if write.evict and leases.is_live(sql, write.stream):
+        raise leases.held(write.stream)
+    rows, changes = _chain(write, head)
+    while not _update(sql, write, head, rows, changes):
+        _check_conditions(sql, write)  # On Postgres, the record can come and go between two statements.
+    return head.id, rows
 
 
-def to_event(row: Sequence[Any]) -> Event:
-    """A row that starts with ``EVENT_COLUMNS``."""
-    return Event(row[0], row[1], row[2], parse(row[3]), datetime.fromisoformat(row[4]), *row[5:8])
-
-
-def append(
-    sql: Sql,
-    stream: str,
-    events: Sequence[NewEvent],
-    expected_seq: int | None,
-    user_id: str | None,
-    listing: Listing = UNLISTED,
-) -> list[tuple[Any, ...]]:
-    """Add ``events`` if the stream ends at ``expected_seq``, and return them as rows."""
-    head = None if expected_seq == 0 and events else _head(sql, stream)
-    stream_id, owner, seq, previous = head or (None, None, 0, "")
-    if expected_seq not in (None, seq):
-        raise ConflictError(f"The stream {stream!r} ends at {seq}, not {expected_seq}. Read it again.")
-    if owner is not None and user_id not in (None, owner):
-        raise ConflictError(f"The stream {stream!r} belongs to another user.")
-    if not events:
+def _try(sql: Sql, write: Append, head: Head) -> list[EventRow]:
+    """Append in one statement, if the stream still ends where this process last saw it end."""
+    if head is _NO_HEAD or head.seq != write.expected_seq:
         return []
-    owner = user_id if owner is None else owner
-    rows = []
-    for event in events:
-        seq += 1
-        row = (stream, seq, event.type, event.data, event.at, event.by, owner)
-        previous = link(previous, row)
-        rows.append((*row, previous, event.sealed))
-    if head:
-        sql.change(
-            "UPDATE handrail_streams SET seq = ?, hash = ?, phase = ? WHERE id = ?",
-            (seq, previous, listing.phase, stream_id),
-        )
-        if owner != head[1]:
-            sql.change("UPDATE handrail_streams SET user_id = ? WHERE id = ?", (owner, stream_id))
-    else:
-        stream_id = sql.insert(
-            "INSERT INTO handrail_streams (name, user_id, seq, hash, phase, tool, labels) "
-            "VALUES (?,?,?,?,?,?,?)",
-            (stream, owner, seq, previous, *listing),
-        )
-        if stream_id is None and expected_seq is None:
-            return append(sql, stream, events, None, user_id, listing)
-        if stream_id is None:
-            raise ConflictError(f"The stream {stream!r} already exists. Read it again.")
-    sql.many(
-        "INSERT INTO handrail_events (stream_id, seq, type, data, at, actor, user_id, hash, sealed) "
-        "VALUES (?,?,?,?,?,?,?,?,?)",
-        [(stream_id, *row[1:]) for row in rows],
-    )
-    return rows
+    if write.evict or write.user_id not in (None, head.user_id):
+        return []
+    rows, changes = _chain(write, head)
+    return rows if rows and _update(sql, write, head, rows, changes) else []
 
 
-def read(sql: Sql, stream: str, after: int = 0) -> list[Any]:
-    """The rows of a stream's events: ``EVENT_COLUMNS``, then the sealed values."""
-    return sql.rows(
-        f"SELECT {EVENT_COLUMNS}, e.sealed FROM {EVENT_TABLES} WHERE s.name = ? AND e.seq > ? ORDER BY e.seq",
-        (stream, after),
-    )
+def _check_conditions(sql: Sql, write: Append) -> None:
+    if write.lease:
+        leases.fence(sql, write.lease)
+    if write.unless and (record := records.get(sql, *write.unless)):
+        raise RecordExistsError(record)
 
 
-def _head(sql: Sql, stream: str) -> Any:
+def _locked_head(sql: Sql, write: Append) -> Head:
+    """The stream's head, which must be what ``write`` expects."""
+    stream = write.stream
     found = sql.rows(
-        f"SELECT id, user_id, seq, hash FROM handrail_streams WHERE name = ?{sql.for_update}", (stream,)
+        "SELECT id, user_id, seq, last_hash, pruned_at, phase, digest "
+        f"FROM handrail_streams WHERE name = ?{sql.for_update}",
+        (stream,),
     )
-    return found[0] if found else None
+    head = _NO_HEAD
+    for *ends, pruned_at, phase, digest in found:
+        if pruned_at:
+            again = write.drafts[0].header.get("digest") if write.drafts else None
+            raise PrunedError(stream, phase, again == digest if again and digest else None)
+        head = Head(*ends)
+    if write.expected_seq not in (None, head.seq):
+        raise ConflictError(
+            f"The stream {stream!r} ends at {head.seq}, not {write.expected_seq}. Read it again."
+        )
+    if head.user_id is not None and write.user_id not in (None, head.user_id):
+        raise ConflictError(f"The stream {stream!r} belongs to another user.")
+    return head
+
+
+def _chain(write: Append, head: Head) -> tuple[list[EventRow], Changes]:
+    owner = write.user_id if head.user_id is None else head.user_id
+    rows, changes, previous = [], Changes(), head.hash
+    for seq, draft in enumerate(write.drafts, head.seq + 1):
+        start = (write.stream, seq, draft.type, draft.at, draft.by, owner)
+        rest = (draft.header_text, draft.data, draft.sealed, draft.salt)
+        previous = link(previous, EventRow(*start, "", *rest))
+        rows.append(EventRow(*start, previous, *rest))
+        changes.add(write.stream, seq, draft.at, draft.by, draft.header)
+    return rows, changes
+
+
+def _create(sql: Sql, write: Append) -> tuple[int, list[EventRow]] | None:
+    """Start the stream, unless its name is taken."""
+    rows, changes = _chain(write, _NO_HEAD)
+    if not rows:
+        return None
+    last = rows[-1]
+    row: dict[str, Any] = {
+        "name": write.stream,
+        "user_id": last.user_id,
+        "seq": last.seq,
+        "last_hash": last.hash,
+    }
+    row.update(changes.columns)
+    expires = "NULL"
+    values = []
+    if write.claim:
+        row.update(token=write.claim.token, holder=_holder(write))
+        expires, values = f"{sql.now} + ?", [write.claim.ttl]
+    statement = f"INSERT INTO handrail_streams (expires, {', '.join(row)}) VALUES ({expires}, {marks(row)})"
+    stream_id = sql.insert(statement, [*values, *row.values()])
+    if stream_id is None:
+        return None
+    _moved(sql, stream_id, last, changes, is_new=True)
+    return stream_id, rows
+
+
+def _update(sql: Sql, write: Append, head: Head, rows: Sequence[EventRow], changes: Changes) -> bool:
+    """Move the head if it is at ``head`` and the write's conditions hold."""
+    columns: dict[str, Any] = {"seq": head.seq, **changes.columns}
+    if rows:
+        columns.update(seq=rows[-1].seq, last_hash=rows[-1].hash)
+        if rows[-1].user_id != head.user_id:
+            columns["user_id"] = rows[-1].user_id
+    if write.claim:
+        columns.update(token=write.claim.token, holder=_holder(write))
+    elif write.evict:
+        columns.update(token=None, holder=None)
+    statement = "UPDATE handrail_streams SET " + " = ?, ".join(columns) + " = ?"
+    values = list(columns.values())
+    if write.claim:
+        statement += f", expires = {sql.now} + ?"
+        values.append(write.claim.ttl)
+    elif write.release and not write.evict:
+        statement += ", holder = CASE WHEN token <> ? THEN holder END, token = nullif(token, ?)"
+        values += [write.release.token] * 2
+    statement += " WHERE id = ? AND last_hash = ? AND pruned_at IS NULL"
+    values += (head.id, head.hash)
+    if write.lease:
+        statement += (
+            f" AND EXISTS (SELECT 1 FROM handrail_leases WHERE name = ? AND token = ?{sql.for_update})"
+        )
+        values += (write.lease.name, write.lease.token)
+    if write.unless:
+        statement += " AND NOT EXISTS (SELECT 1 FROM handrail_records WHERE space = ? AND key = ?)"
+        values += write.unless
+    if not sql.change(statement, values):
+        return False
+    if rows:
+        _moved(sql, head.id, rows[-1], changes, is_new=False)
+    return True
+
+
+def _holder(write: Append) -> str | None:
+    return None if write.outlives_process else this_process()
+
+
+def _moved(sql: Sql, stream_id: int, last: EventRow, changes: Changes, *, is_new: bool) -> None:
+    if changes.labels and not is_new:
+        known = sql.rows("SELECT label FROM handrail_labels WHERE stream_id = ?", (stream_id,))
+        changes.labels -= {label for (label,) in known}
+    if changes.labels or changes.actors:
+        add_labels_and_actors(sql, stream_id, changes)
+    _remember(sql, stream_id, last)
+
+
+def add_labels_and_actors(sql: Sql, stream_id: int, changes: Changes) -> None:
+    insert_all(sql, "labels", ("stream_id", "label"), [(stream_id, label) for label in changes.labels])
+    insert_all(
+        sql, "actors", ("stream_id", *Actor._fields), [(stream_id, *actor) for actor in changes.actors]
+    )
+
+
+def _remember(sql: Sql, stream_id: int, last: EventRow) -> None:
+    heads = sql.memo.heads
+    if len(heads) >= _REMEMBERED:
+        heads.clear()
+    heads[last.stream] = Head(stream_id, last.user_id, last.seq, last.hash)
+
+
+def read(sql: Sql, stream: str, after: int = 0) -> list[Event]:
+    """A stream's events after the number ``after``, or ``DamagedError``."""
+    found = sql.rows(_select("s.name = ?"), (after, stream))
+    return _to_events(sql, found, after) if found else []
+
+
+def read_many(sql: Sql, names: Sequence[str]) -> dict[str, list[Event]]:
+    """The events of those streams that exist and can be read, in the order of ``names``."""
+    whole = {}
+    for start in range(0, len(names), 500):
+        some = names[start : start + 500]
+        found = sql.rows(_select(f"s.name IN ({marks(some)})"), (0, *some))
+        for name, rows in groupby(found, key=lambda row: row[0]):
+            try:
+                whole[name] = _to_events(sql, list(rows), 0)
+            except DamagedError as error:
+                logger.warning("%s It is left out.", error)
+    return {name: whole[name] for name in names if name in whole}
+
+
+def _select(test: str) -> str:
+    return (
+        f"SELECT {SELECTED}, s.id, s.seq FROM handrail_streams s "
+        "LEFT JOIN handrail_events e ON e.stream_id = s.id AND e.seq > ? "
+        f"WHERE {test} AND s.pruned_at IS NULL ORDER BY s.name, e.seq"
+    )
+
+
+def _to_events(sql: Sql, found: Sequence[Any], after: int) -> list[Event]:
+    stream_id, end = found[0][WIDTH:]
+    rows = [EventRow(*row[:WIDTH]) for row in found if row[1] is not None]
+    if [row.seq for row in rows] != list(range(max(after, 0) + 1, end + 1)):
+        raise damaged(f"The stream {found[0][0]}")
+    if rows:
+        _remember(sql, stream_id, rows[-1])
+    return [to_event(sql.cipher, row) for row in rows]
