@@ -15,7 +15,7 @@ from .._base.printable import printable
 from .._kernel import ActionKernel
 from .._ledger.review import past_actions
 from .._policy import drafts
-from .mcp_server import add_server, connect, server_name
+from .mcp_server import add_server, server_address, server_name
 from .options import add_store, with_kernel
 
 _SOURCES = {
@@ -24,8 +24,6 @@ _SOURCES = {
     "mcp": "One rule for each tool of an MCP server.",
     "observed": "One rule for each tool that observe mode recorded.",
 }
-_SECONDS_TO_LIST = 120
-_MAX_TOOLS = 10_000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -82,33 +80,23 @@ async def _observed(kernel: ActionKernel) -> dict[str, drafts.Usage]:
 
 def _server_tools(args: argparse.Namespace) -> list[dict[str, Any]]:
     server_name(args)  # Checks the arguments.
-    try:
-        tools = anyio.run(_list_tools, args)
-    except Exception as error:
-        cause: BaseException = error
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        if isinstance(cause, KernelError):
-            raise cause from None
-        why = f"no answer in {_SECONDS_TO_LIST} s" if isinstance(cause, TimeoutError) else cause
-        raise KernelError(
-            f"The server did not list its tools ({why}). Check that the command or URL is an MCP server."
-        ) from None
+    tools = anyio.run(_list_tools, args)
     if not tools:
         raise KernelError("The server has no tools, so there is nothing to write rules for.")
     return tools
 
 
 async def _list_tools(args: argparse.Namespace) -> list[dict[str, Any]]:
-    from mcp import Client
+    from ..adapters.mcp import NotSent, Session
 
-    tools: list[dict[str, Any]] = []
-    with anyio.fail_after(_SECONDS_TO_LIST):
-        async with Client(connect(args)) as client:
-            cursor = None
-            while len(tools) <= _MAX_TOOLS:
-                page = await client.list_tools(cursor=cursor)
-                tools += [tool.model_dump(by_alias=True) for tool in page.tools]
-                if not (cursor := page.next_cursor):
-                    return tools
-    raise KernelError(f"The server lists over {_MAX_TOOLS:,} tools. Write rules with globs, such as 'get_*'.")
+    address = server_address(args)
+    async with anyio.create_task_group() as tasks:
+        try:
+            return list((await Session(address, tasks).tools()).values())
+        except NotSent as error:
+            why = str(error)
+        finally:
+            tasks.cancel_scope.cancel()
+    raise KernelError(
+        f"The server did not list its tools ({why}). Check that the command or URL is an MCP server."
+    )

@@ -16,7 +16,7 @@ import anyio.lowlevel
 
 from .._base.errors import KernelError
 from .._policy import Policy
-from .mcp_server import add_server, connect, server_name
+from .mcp_server import add_server, server_address, server_name
 from .options import add_store
 
 
@@ -40,12 +40,16 @@ async def _serve(args: argparse.Namespace, policy: Policy, name: str) -> bool:
 
     from ..adapters.mcp import relay
 
+    server = server_address(args)
     with _input_lines() as (lines, end_input):
-        async with connect(args) as server, stdio_server(lines) as client, client[0], client[1]:
+        async with stdio_server(lines) as client, client[0], client[1]:
             try:
                 return await relay(client, server, policy, name=name, store=args.store)
+            except KernelError as error:
+                failure = error  # Raised in here, it would come out inside an exception group.
             finally:
                 end_input()
+    raise failure
 
 
 @contextmanager

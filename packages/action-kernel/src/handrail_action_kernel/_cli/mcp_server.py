@@ -6,19 +6,19 @@ import argparse
 import hashlib
 import os
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from .._base.errors import KernelError
 
-_MAX_EVENT_BYTES = 64_000_000
+if TYPE_CHECKING:
+    from ..adapters.mcp import Address
 
 
 def add_server(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--url", help="a server's streamable HTTP address, in place of a command")
+    parser.add_argument("--sse", action="store_true", help="for --url: the server speaks the older HTTP+SSE")
     parser.add_argument(
         "--header",
         action="append",
@@ -48,47 +48,24 @@ def server_name(args: argparse.Namespace) -> str:
     return f"{label}-{hashlib.sha256(repr([args.url, *words]).encode()).hexdigest()[:12]}"
 
 
-@asynccontextmanager
-async def connect(args: argparse.Namespace) -> AsyncIterator[Any]:
-    """The server's (read, write) streams."""
+def server_address(args: argparse.Namespace) -> Address:
+    """Where the server is, from arguments that ``server_name`` has checked."""
+    from ..adapters.mcp import Address
+
     if args.url:
-        import httpx2
-        from mcp.client.streamable_http import streamable_http_client
-
-        # How long a tool may take is for the client to say.
-        timeout = httpx2.Timeout(30, read=None)
-        async with (
-            httpx2.AsyncClient(headers=dict(map(_header, args.header)), timeout=timeout) as http,
-            streamable_http_client(
-                args.url,
-                http_client=http,
-                keep_open_on_network_error=True,
-                max_sse_event_size=_MAX_EVENT_BYTES,
-            ) as streams,
-        ):
-            yield streams
-        return
-    from mcp import StdioServerParameters, stdio_client
-
-    # The client meant its environment for the server, all but the way to the ledger.
-    environment = {name: value for name, value in os.environ.items() if name != "HANDRAIL_STORE"}
-    parameters = StdioServerParameters(command=args.server[0], args=args.server[1:], env=environment)
-    started = False
-    try:
-        async with stdio_client(parameters) as streams:
-            started = True
-            yield streams
-    except OSError as error:
-        if started:
-            raise
-        raise KernelError(f"Cannot start {args.server[0]!r}: {error.strerror}. Give its full path.") from None
+        return Address(url=args.url, headers=dict(map(_header, args.header)), sse=args.sse)
+    # The client meant its environment for the server, all but the way to the ledger and its keys.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("HANDRAIL_STORE")}
+    return Address(command=args.server, env=environment, cwd=os.getcwd())
 
 
 def _header(text: str) -> tuple[str, str]:
+    from ..adapters.mcp import expand_variables
+
     name, colon, value = text.partition(":")
     if not colon:
         raise KernelError("Write each --header as 'Name: value'.")
     try:
-        return name.strip(), re.sub(r"\$\{(\w+)\}", lambda found: os.environ[found[1]], value).strip()
+        return name.strip(), expand_variables(value).strip()
     except KeyError as missing:
         raise KernelError(f"The header {name} needs the environment variable {missing}. Set it.") from None

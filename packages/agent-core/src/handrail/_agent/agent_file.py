@@ -11,6 +11,7 @@ import yaml
 
 from handrail._agent.options import check_names
 from handrail._base.errors import ConfigurationError
+from handrail._tools.mcp.entry import ServerEntry
 from handrail_skills import SkillManifestError, parse_skill_manifest
 
 MAX_FILE_BYTES = 1_000_000
@@ -24,18 +25,6 @@ _DESCRIPTION = re.compile(r"^description[ \t]*:.*\n(?:(?:[ \t].*)?\n)*", re.MULT
 
 class _Strict(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", defer_build=True)
-
-
-class ServerEntry(_Strict):
-    command: str | list[str] | None = None
-    args: list[str] = []
-    url: str | None = None
-    env: dict[str, str] = {}
-    cwd: str = "."
-    headers: dict[str, str] = {}
-    prefix: str = ""
-    only: list[str] | None = None
-    timeout: float | None = 300
 
 
 class Frontmatter(_Strict):

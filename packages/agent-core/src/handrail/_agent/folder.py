@@ -5,12 +5,11 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-import shlex
 from pathlib import Path
 from typing import Any, NoReturn
 
 from handrail._agent.agent import Agent
-from handrail._agent.agent_file import Frontmatter, ServerEntry, parse_yaml, read_agent_file, read_text
+from handrail._agent.agent_file import Frontmatter, parse_yaml, read_agent_file, read_text
 from handrail._agent.options import Options, StrPath, check_names, check_options, find_connector, protecting
 from handrail._base.errors import ConfigurationError
 from handrail._connectors.connector import Connector
@@ -96,7 +95,9 @@ def _load(
         if front.limits is not None:
             check_names(front.limits, (field.name for field in dataclasses.fields(Limits)), "The limit")
             options["limits"] = Limits(**front.limits)
-        tools += [_server(entry, folder) for entry in front.mcp_servers.values()]
+        tools += [
+            MCPServer(**entry.options(folder)) for entry in front.mcp_servers.values() if not entry.disabled
+        ]
         tools += [child.as_tool(inputs=its.inputs) for child, its in below]
         sandbox = protecting(given.get("sandbox") or Sandbox(), (path.absolute() for path in own))
         options = {**options, "tools": tools, **given, "sandbox": sandbox}
@@ -157,25 +158,6 @@ def _skills(root: Path, front: Frontmatter) -> Any:
     registry = SkillRegistry()
     registry.discover(root, on_error=fail)
     return registry if front.skills == "on-demand" else [registry.load(e.name) for e in registry.list()]
-
-
-def _server(entry: ServerEntry, folder: Path) -> MCPServer:
-    def expanded(text: str) -> str:
-        return re.sub(r"\$\{(\w+)\}", lambda found: _variable(found[1], "An MCP server"), text)
-
-    command = entry.command or []
-    if isinstance(command, str):
-        command = [command] if entry.args else shlex.split(command)
-    return MCPServer(
-        [expanded(word) for word in (*command, *entry.args)],
-        url=entry.url and expanded(entry.url),
-        env={name: expanded(value) for name, value in entry.env.items()},
-        cwd=(folder / entry.cwd).absolute(),
-        headers={name: expanded(value) for name, value in entry.headers.items()},
-        prefix=entry.prefix,
-        only=entry.only,
-        timeout=entry.timeout,
-    )
 
 
 def _variable(name: str, user: str) -> str:

@@ -17,6 +17,7 @@ from handrail._connectors.auth import OAuth
 from handrail._connectors.credentials import Credential, is_shared
 from handrail._connectors.errors import ConnectorError, SignInError
 from handrail._connectors.identity import DEFAULT_ACCOUNT, Identity
+from handrail._connectors.token_reply import error_code
 from handrail._connectors.vault import (
     SPACE,
     Account,
@@ -30,7 +31,7 @@ from handrail._connectors.vault import (
 from handrail_action_kernel import Store
 
 if TYPE_CHECKING:
-    from handrail._connectors.registry import ConnectorRegistry
+    from handrail._connectors.view import ConnectorView
 
 logger = logging.getLogger("handrail.connectors")
 
@@ -49,12 +50,13 @@ class SignIn:
 class Accounts:
     """One user's accounts with the connectors that the access policy lets them see."""
 
-    def __init__(self, registry: ConnectorRegistry, store: Store, user_id: str | None) -> None:
-        if not isinstance(store, Store):
+    def __init__(self, view: ConnectorView) -> None:
+        if not isinstance(view._store, Store):
             raise ConfigurationError("accounts() takes a Store, such as agent.store, not a URL or path.")
-        self._registry = registry
-        self._store = store
-        self._user_id = user_id
+        self._view = view
+        self._registry = view._registry
+        self._store = view._store
+        self._user_id = view._user_id
 
     async def list(self) -> builtins.list[Account]:
         """Return the accounts that have a token or were asked for one."""
@@ -92,7 +94,7 @@ class Accounts:
         if auth.issuer and query.get("iss") != auth.issuer:
             raise SignInError(f"The callback does not come from {auth.issuer}. Start the sign-in again.")
         if "error" in query or not query.get("code"):
-            raise SignInError(f"The sign-in to {name!r} ended with {oauth.error_code(query.get('error'))}.")
+            raise SignInError(f"The sign-in to {name!r} ended with {error_code(query.get('error'))}.")
         with anyio.CancelScope(shield=True):
             try:
                 token = await oauth.redeem_code(name, auth, query["code"], flow)
@@ -130,7 +132,7 @@ class Accounts:
         return Slot(self._store, self._registry._cipher, self._user_id, connector, account_id)
 
     def _credential(self, name: str, account_id: str) -> Credential:
-        connector = self._registry._view(store=self._store, user_id=self._user_id)._connector(name)
+        connector = self._view._connector(name)
         slot = self._slot(name, account_id)
         if is_shared(connector, slot.account_id):
             raise ConfigurationError(

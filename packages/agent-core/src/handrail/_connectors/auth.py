@@ -52,8 +52,11 @@ class OAuth:
     authorize_url: str | None = None
     redirect_uri: str | None = None
     scopes: Sequence[str] = ()
-    params: Mapping[str, str] = field(default_factory=dict, hash=False)
-    """More parameters for the sign-in URL or, with client credentials, for the token request."""
+    params: Mapping[str, str | Sequence[str]] = field(default_factory=dict, hash=False)
+    """More parameters for the sign-in URL or, with client credentials, for the token request.
+
+    ``resource`` (RFC 8707) goes on every token request too.
+    """
     revoke_url: str | None = None
     issuer: str | None = None
     """If set, the callback's ``iss`` must equal it (RFC 9207)."""

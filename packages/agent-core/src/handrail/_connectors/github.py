@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, quote, urlencode
 
 from handrail._base.files import BINARY
+from handrail._base.results import keep
+from handrail._connectors import github_gaps as gaps
 from handrail._connectors.errors import ConnectorError
 from handrail._connectors.operation import Caller, Operation
 from handrail._connectors.rate_limits import RateLimited
-from handrail._tools.results import keep
 
 if TYPE_CHECKING:
     from handrail._connectors.http import Response
@@ -43,6 +44,11 @@ def _repo(inputs: Json) -> str:
 
 def _pick(source: Json, *names: str) -> Json:
     return {name: source[name] for name in names if source.get(name) is not None}
+
+
+def _noted(result: Json, gap: str | None) -> Json:
+    """Return the result with what it lacks added to its ``note``."""
+    return result | {"note": f"{result.get('note', '')} {gap}".lstrip()} if gap else result
 
 
 def _query(path: str | None) -> dict[str, str]:
@@ -76,13 +82,19 @@ async def _pages(
             break
         body = reply.json()
         if isinstance(body, dict):
-            result |= _pick(body, "total_count", "incomplete_results")
+            result = _pick(body, "total_count", "incomplete_results") | result
+            if body.get("incomplete_results"):  # One such page is enough, whatever the others say.
+                result["incomplete_results"] = True
             body = body["items"]
         while skip < len(body) and len(items) < limit:
             items += filter(None, [shape(body[skip])])
             skip += 1
         if skip >= len(body):
             page, skip = reply.next_page, 0
+            if page is None and 'rel="next"' in reply.headers.get("link", ""):
+                result["note"] = (
+                    "There is more, but GitHub's link to it leads outside the connector's base_url."
+                )
     if page is not None:
         result["next_cursor"] = urlencode({**_pick(_query(page), *_POSITION), "skip": skip})
     return result
@@ -94,8 +106,18 @@ def _author(item: Json) -> Json:
 
 def _summary(item: Json) -> Json:
     fields = _pick(
-        item, "number", "title", "state", "draft", "created_at", "updated_at", "merged_at", "html_url"
+        item,
+        "number",
+        "title",
+        "state",
+        "state_reason",
+        "draft",
+        "created_at",
+        "updated_at",
+        "merged_at",
+        "html_url",
     )
+    fields |= _pick(item.get("pull_request") or {}, "merged_at")  # Where a search and an issue have it.
     labels = [label if isinstance(label, str) else label.get("name") for label in item.get("labels") or ()]
     branches = {end: item[end].get("ref") for end in ("head", "base") if item.get(end)}
     return fields | _author(item) | branches | {"labels": labels}
@@ -103,18 +125,19 @@ def _summary(item: Json) -> Json:
 
 def _detail(item: Json) -> Json:
     assignees = [user["login"] for user in item.get("assignees") or ()]
-    more = _pick(
-        item, "body", "state_reason", "merged", "mergeable", "additions", "deletions", "changed_files"
-    )
+    more = _pick(item, "body", "merged", "mergeable", "additions", "deletions", "changed_files")
     return _summary(item) | more | {"assignees": assignees}
 
 
 def _comment(item: Json) -> Json:
-    return _pick(item, "id", "body", "path", "line", "created_at", "html_url") | _author(item)
+    return _pick(item, "id", "body", "path", "line", "original_line", "created_at", "html_url") | _author(
+        item
+    )
 
 
 def _changed_file(item: Json) -> Json:
-    return _pick(item, "filename", "status", "additions", "deletions", "patch")
+    file = _pick(item, "filename", "previous_filename", "status", "additions", "deletions", "patch")
+    return _noted(file, gaps.in_diff(file))
 
 
 _FOUND: dict[str, Callable[[Json], Json]] = {
@@ -132,7 +155,8 @@ async def _search(call: Caller, inputs: Json) -> Json:
     # Issues and pull requests share an endpoint, which refuses some tokens unless the query picks one.
     qualifier = {"issues": "is:issue", "pull_requests": "is:pull-request"}.get(kind)
     path, words = ("/search/issues", f"{words} {qualifier}") if qualifier else (f"/search/{kind}", words)
-    return await _pages(call, inputs, path, {"q": words}, _FOUND[kind])
+    found = await _pages(call, inputs, path, {"q": words}, _FOUND[kind])
+    return _noted(found, gaps.in_search(found))
 
 
 async def _read_file(call: Caller, inputs: Json) -> Json:
@@ -140,7 +164,8 @@ async def _read_file(call: Caller, inputs: Json) -> Json:
     reply = await _request(call, "GET", path, query=query)
     body = reply.json()
     if isinstance(body, list):
-        return {"type": "dir", "entries": [_pick(entry, "path", "type", "size") for entry in body]}
+        entries = [_pick(entry, "path", "type", "size") for entry in body]
+        return _noted({"type": "dir"}, gaps.in_folder(entries)) | {"entries": entries}
     result = _pick(body, "type", "path", "sha", "size", "html_url", "target", "submodule_git_url")
     if body.get("encoding") == "base64":
         content = reply._scrubber.data(base64.b64decode(body["content"]))
@@ -152,6 +177,7 @@ async def _read_file(call: Caller, inputs: Json) -> Json:
         return result | {
             "stored": await keep(call.ctx.storage, content, mimetypes.guess_type(path)[0] or BINARY)
         }
+    result = _noted(result, gaps.in_file(content))
     text, start = content.decode("utf-8-sig", "replace"), int(inputs.get("offset", 0))
     end = start + FILE_CHARACTERS
     return result | {"text": text[start:end]} | ({"next_offset": end} if end < len(text) else {})
@@ -183,7 +209,8 @@ async def _read_pull(call: Caller, inputs: Json) -> Json:
         "review_comments": (f"{repo}/pulls/{number}/comments", _comment),
     }[part]
     pull = _detail((await _request(call, "GET", f"{repo}/pulls/{number}")).json())
-    return pull | {part: await _pages(call, inputs, path, {}, shape)}
+    listed = await _pages(call, inputs, path, {}, shape)
+    return pull | {part: _noted(listed, gaps.in_pull(pull) if part == "files" else None)}
 
 
 async def _create(call: Caller, path: str, fields: Json) -> Json:

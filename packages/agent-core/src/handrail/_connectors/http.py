@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import json
-import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +18,7 @@ from handrail._connectors.errors import ConnectorError
 from handrail._connectors.paths import below, resolve
 from handrail._connectors.rate_limits import RateLimits, pause
 from handrail._connectors.scrub import Scrubber
+from handrail._connectors.tls import tls_context
 from handrail._connectors.vault import Token
 from handrail_action_kernel import OutcomeUnknown
 
@@ -27,11 +26,6 @@ MAX_REPLY_BYTES = 50 * 2**20
 MAX_REDIRECTS = 10
 MAX_RETRIES = 2
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.LocalProtocolError)
-
-
-@functools.cache
-def tls_context() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
+from handrail._base.results import keep
 from handrail._connectors.errors import ConnectorError
 from handrail._connectors.identity import Identity
 from handrail._connectors.operation import Caller, Operation
 from handrail._connectors.view import READ_METHODS, WRITE_METHODS, ConnectorInfo, ConnectorView
-from handrail._tools.results import keep
 
 if TYPE_CHECKING:
     from handrail._connectors.http import Response
@@ -80,7 +80,10 @@ async def _body(call: Caller, reply: Response) -> dict[str, Any]:
         except (ValueError, RecursionError):
             return {"body": reply.text}
     stored = await keep(call.ctx.storage, reply.content, media_type)
-    return {"body": reply.text[: MAX_INLINE_BYTES // 10] if is_text else None, "stored": stored}
+    if not is_text:
+        return {"body": None, "stored": stored}
+    note = "This is only the start of the body. The stored file has all of it."
+    return {"body": reply.text[: MAX_INLINE_BYTES // 10], "stored": stored, "note": note}
 
 
 _SCALAR = {"type": ["string", "number", "boolean"]}

@@ -17,9 +17,9 @@ from handrail._connectors.vault import Slot, Token, list_accounts
 from handrail_action_kernel import ToolSuspended
 
 if TYPE_CHECKING:
+    from handrail._connectors.catalog import Catalog
     from handrail._connectors.cipher import Cipher
     from handrail._connectors.http import Response
-    from handrail._connectors.registry import ConnectorRegistry
     from handrail_action_kernel import Store, Tool
 
 logger = logging.getLogger("handrail.connectors")
@@ -53,7 +53,7 @@ class _Call:
 class ConnectorView:
     """``ctx.connector_registry``. What it hides looks the same as what does not exist."""
 
-    _registry: ConnectorRegistry
+    _registry: Catalog
     _store: Store
     _user_id: str | None
     _layers: Sequence[Sequence[Identity]]

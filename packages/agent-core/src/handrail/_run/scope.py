@@ -15,6 +15,7 @@ import anyio
 
 from handrail._base.files import user_storage
 from handrail._base.messages import UserMessage
+from handrail._base.results import encode_result
 from handrail._connectors.tools import connector_tools
 from handrail._connectors.view import ConnectorView
 from handrail._journal.events import Json, inner_key, load_reply, root_of
@@ -26,7 +27,6 @@ from handrail._run.limits import Limits, Spending, under
 from handrail._run.middleware import RunInfo, hooks
 from handrail._run.outcomes import encode_images
 from handrail._tools.default_gate import DefaultGate
-from handrail._tools.results import encode_result
 from handrail._tracing import spans as traces
 from handrail_action_kernel import Action, ActionKernel, Tool, ToolContext, strictest
 

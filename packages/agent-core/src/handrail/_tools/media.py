@@ -7,11 +7,11 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from handrail._base.results import keep
 from handrail._connectors.connector import Connector
 from handrail._connectors.errors import ConnectorError
 from handrail._connectors.registry import ConnectorRegistry
 from handrail._models.vendors import VENDORS
-from handrail._tools.results import keep
 from handrail_action_kernel import OutcomeUnknown, Tool, ToolContext
 
 if TYPE_CHECKING:

@@ -1,0 +1,8 @@
+"""The gate as an MCP proxy, and the client through which it and agent-core reach a server."""
+
+from ._address import Address, expand_variables
+from ._proxy import relay
+from ._replies import NotSent, Reply, ServerError
+from ._session import Session
+
+__all__ = ["Address", "NotSent", "Reply", "ServerError", "Session", "expand_variables", "relay"]
