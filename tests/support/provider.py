@@ -38,6 +38,20 @@ def calls(name, arguments, call_id="call_1", finish="tool_calls", **extra):
     return says(None, finish, tool_calls=[call])
 
 
+def claude(*blocks, stop="end_turn", **rest):
+    """A Messages response."""
+    return response({"content": [*blocks] or [{"type": "text", "text": "ok"}], "stop_reason": stop, **rest})
+
+
+def output(*items, status="completed", **rest):
+    """A Responses response."""
+    return response({"output": items, "status": status, **rest})
+
+
+def failure(message, status=400, **details):
+    return response({"error": {"message": message, **details}}, status)
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -50,7 +64,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(answer["status"])
         self.send_header("Content-Type", answer["content_type"])
         self.send_header("Transfer-Encoding", "chunked")
-        self.send_header("Retry-After-Ms", "1")
+        for name, value in answer.get("headers", {"Retry-After-Ms": "1"}).items():
+            self.send_header(name, value)
         self.end_headers()
         data, start = answer["body"].encode(), 0
         while start < len(data):

@@ -28,7 +28,7 @@ from handrail._base.messages import (
 from handrail._connectors.connector import Connector
 from handrail._models.open import PRESET_NAMES, open_model, preset
 from handrail._models.prices import cost
-from support.provider import calls, events, response, says
+from support.provider import calls, claude, events, failure, output, response, says
 
 pytestmark = pytest.mark.anyio
 
@@ -42,18 +42,6 @@ FIND_SCHEMA = {
 }
 FIND = ToolSpec("find", "Find things.", FIND_SCHEMA)
 THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
-
-
-def claude(*blocks, stop="end_turn"):
-    return response({"content": [*blocks] or [{"type": "text", "text": "ok"}], "stop_reason": stop})
-
-
-def output(*items, status="completed", **rest):
-    return response({"output": items, "status": status, **rest})
-
-
-def failure(message, status=400, **details):
-    return response({"error": {"message": message, **details}}, status)
 
 
 def piece(**call):

@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 _LARGEST_EVENT = 64 * 1024 * 1024
 _LONGEST_MESSAGE = 600
 _TIMEOUT = 600
-_CONNECT_TIMEOUT = 20  # The SDKs' 5 s pass too soon in a process that starts a thousand calls at once.
 _LINGER = 1  # Seconds for a server to end its response after the last event.
 _RETRIES = 2
 _API_PATH = re.compile(r"/(chat/completions|responses|v1/messages)$")
@@ -250,33 +249,33 @@ class Endpoint:
             if self._settings.timeout is not None:
                 self._options["timeout"] = self._settings.timeout
             return given
-        self._options["headers"] = self._headers()
-        # A redirect would carry Anthropic's X-Api-Key along.
-        http = self._sdk.DefaultAsyncHttpxClient(follow_redirects=self._sdk_name == "openai", **self._route())
-        timeout = self._http.Timeout(None, connect=_CONNECT_TIMEOUT)
-        options = {
-            "api_key": self._key or "none",
-            "base_url": self.url,
-            "http_client": http,
-            "timeout": timeout,
-        }
+        http = self._http_client()
+        # The SDK makes a deep copy of its default for each option that is left out.
+        self._options |= {"params": {}, "extra_json": None, "idempotency_key": None, "follow_redirects": None}
+        self._options |= {"headers": self._headers(), "timeout": http.timeout}
+        options = {"api_key": self._key or "none", "base_url": self.url, "http_client": http}
         if self._sdk_name == "openai":
             return self._sdk.AsyncOpenAI(**options)
         # Its own spans would count each call a second time, and quote the provider's errors.
         return self._sdk.AsyncAnthropic(**options, open_telemetry=False)
 
-    def _route(self) -> dict[str, Any]:
+    def _http_client(self) -> Any:
         from urllib.request import getproxies
 
-        from handrail._models.transport import Transport
+        from handrail._models.transport import CONNECT_SECONDS, DirectClient, Transport
 
+        follows = self._sdk_name == "openai"  # A redirect would carry Anthropic's X-Api-Key along.
         certificates = functools.partial(_certificates, *map(os.getenv, ("SSL_CERT_FILE", "SSL_CERT_DIR")))
-        if self._connector.vendor != "local" and getproxies():
-            return {"verify": certificates()}
-        return {"transport": Transport(certificates), "trust_env": False}
+        if self._connector.vendor == "local" or not getproxies():
+            return DirectClient(Transport(certificates), follow_redirects=follows)
+        timeout = self._http.Timeout(None, connect=CONNECT_SECONDS)
+        return self._sdk.DefaultAsyncHttpxClient(
+            follow_redirects=follows, verify=certificates(), timeout=timeout
+        )
 
     def _headers(self) -> dict[str, Any]:
         headers: dict[str, Any] = dict.fromkeys(_TELEMETRY, self._sdk.omit)
+        headers["Accept-Encoding"] = "gzip"
         if not (self._uses_environment and self._connector.vendor == self._sdk_name):
             # The SDK adds these from the environment, where they were set for its own vendor.
             ambient = os.environ.get(f"{self._sdk_name.upper()}_CUSTOM_HEADERS", "").splitlines()

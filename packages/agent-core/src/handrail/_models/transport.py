@@ -13,14 +13,45 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from functools import partial
+from typing import Any
 
 import h11
 import httpx2
 
+CONNECT_SECONDS = 20  # The SDKs' 5 pass too soon in a process that starts a thousand calls at once.
 _IDLE_SECONDS = 4  # Many servers close a connection that has been idle for 5.
 _PROBE_SECONDS = 60  # Keeps a router from dropping a connection on which a model thinks for minutes.
 _READ_BYTES = 256 * 1024
 _LARGEST_HEAD = 100 * 1024
+
+
+class DirectClient(httpx2.AsyncClient):
+    """Hands the SDK's requests straight to a ``Transport``, with no defaults to merge and no cookies."""
+
+    def __init__(self, transport: Transport, *, follow_redirects: bool) -> None:
+        super().__init__(transport=transport, follow_redirects=follow_redirects, trust_env=False)
+        self._direct = transport
+        self._is_redirected = False
+
+    def build_request(self, method: str, url: httpx2.URL | str, **parts: Any) -> httpx2.Request:
+        return httpx2.Request(method, url, content=parts["content"], headers=parts["headers"])
+
+    async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
+        if self._is_redirected or request.url.userinfo:
+            return await super().send(request, stream=stream, **options)
+        response = await self._direct.handle_async_request(request)
+        response.request = request
+        if response.has_redirect_location and self.follow_redirects:
+            await response.aclose()
+            self._is_redirected = True
+            return await super().send(request, stream=stream, **options)
+        if not stream:
+            try:
+                await response.aread()
+            except BaseException:
+                await response.aclose()
+                raise
+        return response
 
 
 class Transport(httpx2.AsyncBaseTransport):
@@ -31,11 +62,11 @@ class Transport(httpx2.AsyncBaseTransport):
         self._idle: defaultdict[object, list[_Connection]] = defaultdict(list)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        url, timeouts = request.url, request.extensions["timeout"]
+        url = request.url
         idle = self._idle[url.scheme, url.raw_host, url.port]
         while idle and not idle[-1].is_usable():
             idle.pop().close()
-        connection = idle.pop() if idle else await self._connect(url, timeouts["connect"])
+        connection = idle.pop() if idle else await self._connect(url)
         body = _Body(connection, partial(connection.release, idle))
         try:
             connection.send(request, await request.aread())
@@ -46,10 +77,10 @@ class Transport(httpx2.AsyncBaseTransport):
             raise
         return httpx2.Response(head.status_code, headers=head.headers.raw_items(), stream=body)
 
-    async def _connect(self, url: httpx2.URL, timeout: float | None) -> _Connection:
+    async def _connect(self, url: httpx2.URL) -> _Connection:
         secure = url.scheme == "https"
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(CONNECT_SECONDS):
                 reader, writer = await asyncio.open_connection(
                     url.raw_host.decode(),
                     url.port or (443 if secure else 80),

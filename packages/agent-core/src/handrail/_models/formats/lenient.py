@@ -117,7 +117,7 @@ def _fit_object(value: Json, objects: list[Json], root: Json) -> Json:
 def _alternatives(nodes: list[Any], root: Json) -> list[Json]:
     """Follow references and unions to the plain schemas of which a value must fit one."""
     found: list[Json] = []
-    seen = set()
+    nodes, seen = list(nodes), set()
     while nodes:
         node = nodes.pop()
         if not isinstance(node, dict):
