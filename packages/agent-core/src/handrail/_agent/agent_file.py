@@ -21,6 +21,13 @@ _DATA_KEYS = ("settings", "limits", "context", "inputs", "returns")
 _OPENING = re.compile(r"\s*-{3,}[ \t]*\n")
 _CLOSING = re.compile(r"^-{3,}[ \t]*$", re.MULTILINE)
 _DESCRIPTION = re.compile(r"^description[ \t]*:.*\n(?:(?:[ \t].*)?\n)*", re.MULTILINE)
+_CLAUDE_CODE_KEYS = {
+    "tools": "Remove it, and put the agent's tools in a tools.py beside this file.",
+    "disallowedTools": "Remove it, and deny those tools in a policy.yaml beside this file.",
+    "permissionMode": "Remove it, and say what is allowed in a policy.yaml beside this file.",
+    "maxTurns": "Write 'limits: {steps: ...}' in its place.",
+    "mcpServers": "Write 'mcp_servers' in its place.",
+}
 
 
 class _Strict(pydantic.BaseModel):
@@ -125,7 +132,14 @@ def read_agent_file(path: Path) -> tuple[Frontmatter, str]:
     if described and described[0].partition(":")[2].strip():
         fields["description"] = _description(described[0], head.count("\n", 0, described.start()), path)
 
+    # Claude Code's spelling of the default, and how it shows a sub-agent.
+    if fields.get("model") == "inherit":
+        del fields["model"]
+    fields.pop("color", None)
     for key in fields:
+        if key in _CLAUDE_CODE_KEYS:
+            place = _place(path, head, key)
+            raise ConfigurationError(f"{place}: {key!r} is Claude Code's key. {_CLAUDE_CODE_KEYS[key]}")
         check_names([key], Frontmatter.model_fields, f"{_place(path, head, key)}: The key")
     try:
         given = {key: value for key, value in fields.items() if value is not None}

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 import os
 import re
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Protocol, runtime_checkable
 
 from handrail._agent.agent import Agent
 from handrail._agent.agent_file import Frontmatter, parse_yaml, read_agent_file, read_text
@@ -19,11 +20,12 @@ from handrail._run.limits import Limits
 from handrail._tools.mcp import MCPServer
 from handrail_action_kernel import Sandbox
 from handrail_delegation_schema import SchemaError
-from handrail_skills import SkillError, SkillRegistry, load_tools_file
+from handrail_skills import SkillError, SkillManifestError, SkillRegistry, load_tools_file
 from handrail_templates import TemplateError
 
 AGENT_FILE = "AGENT.md"
 MAX_DEPTH = 16
+_LOCK_FILE = "skills.lock"
 _OWN_FILES = (
     AGENT_FILE,
     "tools.py",
@@ -32,9 +34,20 @@ _OWN_FILES = (
     "examples.yaml",
     "examples.yml",
     "skills",
+    _LOCK_FILE,
     "agents",
 )
 _MODEL_KEYS = ("connector", "model", "base_url", "api_key_env", "tool_calling")
+_CLAUDE_CODE_ALIASES = ("haiku", "opus", "sonnet")
+
+log = logging.getLogger("handrail")
+
+
+@runtime_checkable
+class _Replay(Protocol):
+    """A model that stands in for those of the sub-agents too, whichever they name."""
+
+    replays_sub_agents: bool
 
 
 def load_folder(path: StrPath, options: Options, flags: dict[str, str] | None = None) -> Agent:
@@ -42,7 +55,7 @@ def load_folder(path: StrPath, options: Options, flags: dict[str, str] | None = 
     check_options(options, Options.__annotations__)
     folder = Path(os.path.expanduser(path))
     folder = folder.parent if folder.name == AGENT_FILE else folder
-    agent, _ = _load(folder, options, flags or {}, {}, 0)
+    agent, _ = _load(folder, options, flags or {}, {}, 0, None)
     # Options in code, such as a policy, cannot be given again from the store.
     if set(options) <= {"store", "user_id"}:
         agent._blueprint.source = {"path": os.path.abspath(folder), "cwd": os.getcwd(), "flags": flags or {}}
@@ -50,7 +63,7 @@ def load_folder(path: StrPath, options: Options, flags: dict[str, str] | None = 
 
 
 def _load(
-    folder: Path, given: Options, flags: dict[str, str], inherited: Options, depth: int
+    folder: Path, given: Options, flags: dict[str, str], inherited: Options, depth: int, lock: Path | None
 ) -> tuple[Agent, Frontmatter]:
     file = folder / AGENT_FILE
     if not file.is_file():
@@ -61,6 +74,8 @@ def _load(
         raise ConfigurationError(
             f"{folder}: Agents nest more than {MAX_DEPTH} deep. Look for a link that loops."
         )
+    if os.path.lexists(folder / _LOCK_FILE):
+        lock = folder / _LOCK_FILE
     front, instructions = read_agent_file(file)
     front = _with_flags(front, flags)
     options: Options = {
@@ -80,16 +95,14 @@ def _load(
         tools, options["middleware"] = (
             load_tools_file(folder / "tools.py") if (folder / "tools.py").exists() else ([], [])
         )
-        options["skills"] = _skills(folder / "skills", front)
+        options["skills"] = _skills(folder / "skills", front, lock)
     except SkillError as error:
         raise ConfigurationError(str(error)) from error
 
     shared: Options = {**options, **given}
-    below = [
-        _load(child, {}, {}, shared, depth + 1)
-        for child in sorted((folder / "agents").glob("[!._]*/"))
-        if child.is_dir()
-    ]
+    model = given.get("model")
+    for_all: Options = {"model": model} if isinstance(model, _Replay) else {}
+    below = [_load(child, for_all, {}, shared, depth + 1, lock) for child in _sub_agents(folder / "agents")]
     own = [folder / name for name in _OWN_FILES] + [*folder.glob("*.py")]
     try:
         if front.limits is not None:
@@ -126,6 +139,11 @@ def _model(front: Frontmatter, given: Options, inherited: Options, file: Path) -
         model = _with_flags(front, {"connector": named}).model if named in PRESET_NAMES else front.model
         return {"model": model, "settings": front.settings}
     if not (front.connector or front.base_url):
+        if front.model in _CLAUDE_CODE_ALIASES and inherited.get("connector") in (None, "anthropic"):
+            raise ConfigurationError(
+                f"{file}: The model {front.model!r} is a short name that only Claude Code knows. Give the "
+                "model's full name, or 'inherit'."
+            )
         return {
             "connector": inherited.get("connector"),
             "model": front.model or inherited.get("model"),
@@ -149,15 +167,37 @@ def _yaml_file(folder: Path, stem: str) -> Path | None:
     return found[0] if found else None
 
 
-def _skills(root: Path, front: Frontmatter) -> Any:
-    def fail(error: SkillError, path: Path) -> NoReturn:
-        raise error
+def _sub_agents(root: Path) -> list[Path]:
+    """Return the sub-agents' folders. One that is written as a single file is refused, not passed over."""
+    entries = sorted(root.glob("[!._]*"))
+    for entry in entries:
+        if (entry / AGENT_FILE).is_file():
+            continue
+        for file in sorted(entry.rglob("*")) if entry.is_dir() else [entry]:
+            if file.suffix.lower() != ".md" or file.stem.upper() in ("AGENT", "README"):
+                continue
+            advice = f"A sub-agent is a folder. Move this file to {root / file.stem / AGENT_FILE}."
+            if read_text(file).lstrip().startswith("---"):
+                raise ConfigurationError(f"{file}: {advice}")
+            log.warning("%s is not loaded. %s", file, advice)
+    return [entry for entry in entries if entry.is_dir()]
+
+
+def _skills(root: Path, front: Frontmatter, lock: Path | None) -> Any:
+    def skipped(error: SkillManifestError, path: Path) -> None:
+        if error.problem.severity == "error":
+            raise error
+        log.warning("Skipped %s", error)
 
     if not root.is_dir():
         return []
-    registry = SkillRegistry()
-    registry.discover(root, on_error=fail)
-    return registry if front.skills == "on-demand" else [registry.load(e.name) for e in registry.list()]
+    registry = SkillRegistry(lock=root / _LOCK_FILE if os.path.lexists(root / _LOCK_FILE) else lock)
+    registry.discover(root, on_error=skipped)
+    if front.skills == "on-demand":
+        return registry
+    return [
+        registry.load(each.name) for each in registry.list() if not each.manifest.disable_model_invocation
+    ]
 
 
 def _variable(name: str, user: str) -> str:
