@@ -63,7 +63,7 @@ def show(args: argparse.Namespace) -> int:
 def serve(args: argparse.Namespace) -> int:
     """Serve the skills over MCP, held to their lock if they have one."""
     if not importlib.util.find_spec("mcp"):
-        raise SkillError("Serving needs the MCP SDK. Install it: pip install 'handrail-skills[mcp]'")
+        raise SkillError("This command needs the mcp package. Install handrail-skills with its `mcp` extra.")
     from .mcp_server import serve_stdio
 
     beside = os.path.join(args.root, LOCK_FILE)
