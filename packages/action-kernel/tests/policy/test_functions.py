@@ -58,6 +58,7 @@ def test_a_secret_is_known_by_its_name_or_by_where_it_leads(project):
     (project / "alias").symlink_to("work/tls.key")
     names = [".env", "work/.ssh/config", "alias", "--file=.env", ".env.example", "id_rsa.pub", "work/env.py"]
     assert [name for name in names if holds("is_secret(inputs.path)", path=name) is True] == names[:4]
+    assert holds("is_secret(inputs.path)", path="~/.docker/config.json") is True
     assert holds("is_secret(inputs.paths)", paths=["a", 1, None, ".env"]) is True
     assert holds("is_secret(inputs.path)", root="site.env/app", path="main.py") is False
 
@@ -147,6 +148,18 @@ def test_bash_runs_nothing_else_for_a_line_that_passes(tmp_path):
         ("if true; then git push --force; fi", True),
         ("bash -c 'cd a; git push --force'", True),
         ("> log git push \\\n --force", True),
+        ("cat <<EOF\n`git push --force`\nEOF", True),
+        ("bash <<'EOF'\ngit push --force\nEOF", True),
+        ("echo 'git push --force' | sh", True),
+        ("cat <<'EOF'\ntext\nEOF\ngit push --force", True),
+        ("timeout -s 9 5 env -u A B=1 xargs -n 1 git push --force", True),
+        ("find . -exec git push --force \\;", True),
+        ("ssh -p 22 host 'git push --force'", True),
+        ("cat <<'EOF'\ngit push --force\n`git push --force`\nEOF", False),
+        ("cat <<-EOF\n\tgit push --force\n\tEOF", False),
+        ("git commit -m \"$(cat <<'EOF'\nIt's not (git push --force)\nEOF\n)\"", False),
+        ("ls # git push --force", False),
+        ("xargs grep -l git push --force", False),
         ("git push", False),
         ("git push; echo --force", False),
         ("echo git push --force", False),
@@ -155,6 +168,26 @@ def test_bash_runs_nothing_else_for_a_line_that_passes(tmp_path):
 )
 def test_a_named_command_is_found_wherever_it_would_run(command, found):
     assert holds("may_run(inputs.command, ['git push --force'])", command=command) is found
+
+
+@pytest.mark.parametrize(
+    ("command", "named", "found"),
+    [
+        ("git push -uf origin", "git push -f", True),
+        ("rm -f -r a", "rm -rf", True),
+        ("rm -vfr a", "rm -rf", True),
+        ("rm -f a", "rm -rf", False),
+        ("git push --follow-tags", "git push -f", False),
+        ("find . -depth -ls", "find -delete", False),
+    ],
+)
+def test_joined_short_options_count_one_by_one(command, named, found):
+    assert holds(f"may_run(inputs.command, '{named}')", command=command) is found
+
+
+@pytest.mark.parametrize("opener", ["$(", "sudo ", '"$(', "eval "])
+def test_a_command_nested_past_the_limit_is_denied(opener):
+    assert "32 levels" in holds("may_run(inputs.command, 'rm')", command=opener * 1000 + "ls")
 
 
 def test_a_lines_words_come_without_quotes():
