@@ -8,9 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from handrail_action_kernel import ActionKernel, Decision, PhaseError, Store, StoreError, Tool
-from handrail_action_kernel._ledger import ledger as _ledger
-from handrail_action_kernel._store import streams
+from handrail_action_kernel import ActionKernel, Decision, PhaseError, Store, StoreError, Tool, Transaction
 
 
 def make_kernel(url, folder, *, asks=False, idempotent=False, passing=lambda place: None):
@@ -42,11 +40,11 @@ def make_kernel(url, folder, *, asks=False, idempotent=False, passing=lambda pla
 
 async def pay(kernel, key):
     """Take one payment as far as it goes, approving it if it asks."""
-    action = await kernel.call("pay", {}, proposed_by="agent", key=key)
+    action = await kernel.call("pay", {"for": key}, proposed_by="agent", key=key)
     if action.phase == "pending_approval":
         with suppress(PhaseError):
             await kernel.approve(action.id, approver_id=f"ops-{os.getpid()}")
-        action = await kernel.call("pay", {}, proposed_by="agent", key=key)
+        action = await kernel.call("pay", {"for": key}, proposed_by="agent", key=key)
     return action
 
 
@@ -63,18 +61,19 @@ async def die(url, folder, where, signal_name="SIGKILL", idempotent=""):
             os.kill(os.getpid(), signal.Signals[signal_name])
 
     # No callback lies inside a transaction or just after one, so these two steps are wrapped.
-    append, save = streams.append, _ledger.Ledger.save
+    write_action, transact, written = Transaction.write_action, Store.transact, []
 
-    def appending(sql, stream, events, *rest):
-        append(sql, stream, events, *rest)
-        passing(f"writing {events[-1].type}")
+    def writing(tx, id, events, **options):
+        write_action(tx, id, events, **options)
+        written.append(events[-1].type)
+        passing(f"writing {written[-1]}")
 
-    async def saving(ledger, action, **options):
-        action = await save(ledger, action, **options)
-        passing(f"wrote {action._entries[-1].type}")
-        return action
+    async def transacting(store, work, **options):
+        result = await transact(store, work, **options)
+        passing(f"wrote {written[-1]}")
+        return result
 
-    streams.append, _ledger.Ledger.save = appending, saving
+    Transaction.write_action, Store.transact = writing, transacting
     await pay(make_kernel(url, folder, asks=True, idempotent=bool(idempotent), passing=passing), "k")
 
 

@@ -2,149 +2,75 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
-from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import Any, TypeVar, Unpack, overload
 
+from ._actions import events as on
 from ._actions.action import Action, Observation
-from ._actions.contract import ActionContract, check_choice
-from ._actions.history import fold, then, wrong_phase
-from ._actions.phases import PHASES
-from ._base.errors import DeclarationError, InputError, PhaseError
-from ._base.threads import run_blocking
-from ._execute import outcome as _outcome
-from ._execute.guard import find_waiting, guarded
+from ._actions.contract import Precondition
+from ._actions.errors import wrong_phase
+from ._actions.history import History
+from ._base.blocking import CallerThread
+from ._base.errors import DeclarationError, InputError
+from ._execute.checks import Checks
+from ._execute.guard import GuardOptions, find_waiting, guarded
+from ._execute.listeners import Listeners
+from ._execute.reports import report
+from ._execute.retries import may_retry, new_try
+from ._execute.runtime import Runtime
 from ._execute.steps import Driver, Overtaken
-from ._gate.protocol import Checker, Gate
-from ._ledger import approvals as _approvals
-from ._ledger.ledger import PREFIX
-from ._store.rows import Event
-from ._store.store import Store
+from ._execute.undo import undo_request
+from ._gate.callbacks import Callbacks, callbacks_of
+from ._gate.protocol import GateLike, as_gate
+from ._ledger.ledger import Ledger, StoreLike
+from ._sandbox.config import Sandbox
 from ._tools.proposal import Job, check_same, propose
 from ._tools.registry import ToolRegistry, default_registry
+from ._tools.request import Request, RequestOptions
 from ._tools.tool import Tool
 
-if TYPE_CHECKING:
-    from ._sandbox import Sandbox
-
 F = TypeVar("F", bound=Callable[..., Any])
-Contract = ActionContract | Mapping[str, Any] | None
 _JOBS_KEPT = 1024
 
 
-class ActionKernel:
+class ActionKernel(Ledger):
     """Decides, runs and records tool calls. No call skips the gate, runs twice or goes unrecorded.
 
-    ``gate_timeout`` bounds each call of the gate, the checker and the listeners. ``on_pending`` hears of each
-    action that comes to need a person. With no gate, the kernel can still list, approve, deny and settle.
+    ``on_pending`` hears of each action that comes to need a person. It, the checker and the sink may each be
+    a list. ``gate_timeout`` bounds each call of those and of the gate.
     """
 
     def __init__(
         self,
-        policy_gate: Gate | None,
-        precondition_checker: Checker | None = None,
-        observation_sink: Callable[[Observation], Any] | None = None,
+        policy_gate: GateLike | None,
+        precondition_checker: Callbacks[Precondition] = None,
+        observation_sink: Callbacks[Observation] = None,
         *,
         tools: ToolRegistry | Iterable[Tool | Callable[..., Any]] | None = None,
-        store: Store | str | os.PathLike[str] | None = None,
-        on_pending: Callable[[Action], Any] | None = None,
+        store: StoreLike = None,
+        on_pending: Callbacks[Action] = None,
         sandbox: Sandbox | None = None,
         gate_timeout: float = 10.0,
         clock: Callable[[], datetime] | None = None,
     ) -> None:
-        if policy_gate is not None and not callable(policy_gate):
-            raise DeclarationError(
-                "The gate is a Policy, such as Policy.from_file(path), or a function of an action."
-            )
-        callbacks = {
-            "precondition_checker": precondition_checker,
-            "observation_sink": observation_sink,
-            "on_pending": on_pending,
-            "clock": clock,
-        }
-        for name, callback in callbacks.items():
-            if callback is not None and not callable(callback):
-                raise DeclarationError(
-                    f"{name} is a function, not {type(callback).__name__}. Pass tools= and store= by name."
-                )
+        self._gate = None if policy_gate is None else as_gate(policy_gate)
+        checkers = callbacks_of("precondition_checker", precondition_checker)
+        sinks = callbacks_of("observation_sink", observation_sink)
         if not isinstance(gate_timeout, int | float) or not gate_timeout > 0:
             raise DeclarationError(f"gate_timeout is a number of seconds above 0, not {gate_timeout!r}.")
+        super().__init__(store, clock=clock)
         tools = default_registry if tools is None else tools
         self._tools = tools if isinstance(tools, ToolRegistry) else ToolRegistry(tools)
-        self._owns_store = not isinstance(store, Store)
-        self.store = store if isinstance(store, Store) else Store(store)
-        self._now = clock or (lambda: datetime.now(UTC))
-        self._driver = Driver(
-            store=self.store,
-            clock=self._now,
-            gate=policy_gate,
-            checker=precondition_checker,
-            sink=observation_sink,
-            on_pending=on_pending,
-            own_sandbox=sandbox,
-            root=Path.cwd(),
-            timeout=gate_timeout,
-        )
-        self._ledger = self._driver.ledger
-        self._jobs: dict[
-            str, Job
-        ] = {}  # Of the latest unfinished actions, so that inputs are validated once.
-
-    def propose(
-        self,
-        *,
-        tool: str | Tool,
-        inputs: Any,
-        proposed_by: str,
-        intent: str | None = None,
-        contract: Contract = None,
-        user_id: str | None = None,
-        key: str | None = None,
-        agents: Iterable[str] = (),
-        labels: Mapping[str, str] | None = None,
-    ) -> Action:
-        """Validate and freeze a call, or raise ``InputError``. Nothing is recorded yet."""
-        action, job, problem = propose(
-            self._tools,
-            tool,
-            inputs,
-            self._now(),
-            proposed_by,
-            intent,
-            contract,
-            user_id,
-            key,
-            agents,
-            labels,
-        )
-        if problem:
-            raise InputError(problem)
-        return self._keep(action, job)
-
-    async def arbitrate(self, action: Action) -> Action:
-        """Ask the gate about a proposal, and record both: "approved", "rejected" or "pending_approval"."""
-
-        async def step(current: Action, job: Job) -> Action:
-            decided = await self._driver.commit(await self._driver.decide(current, job))
-            job.allowed_at_seq = len(decided._entries) if decided.phase == "approved" else None
-            return decided
-
-        return await self._step(action, "arbitrated", ("proposed",), step)
-
-    async def execute(
-        self, action: Action, *, deps: Any = None, extras: Mapping[str, Any] | None = None
-    ) -> Action:
-        """Run an action that the ledger says is approved. Of several callers, one runs it."""
-        return await self._step(
-            action,
-            "executed",
-            ("approved",),
-            lambda current, job: self._driver.run(current, job, deps, extras),
-        )
+        self._own_sandbox = sandbox
+        self._root = sandbox.root if sandbox else Path.cwd()
+        listeners = Listeners(sinks, callbacks_of("on_pending", on_pending), gate_timeout)
+        self._histories.on_unknown = listeners.announce
+        checks = Checks(self._histories, self._gate, checkers, self._sandbox, gate_timeout)
+        self._driver = Driver(self._histories, checks, listeners)
+        self._jobs: dict[str, Job] = {}  # Of the latest open actions, so that inputs are validated once.
 
     async def call(
         self,
@@ -152,46 +78,40 @@ class ActionKernel:
         inputs: Any,
         *,
         proposed_by: str,
-        key: str | None = None,
-        user_id: str | None = None,
-        intent: str | None = None,
-        contract: Contract = None,
-        agents: Iterable[str] = (),
-        labels: Mapping[str, str] | None = None,
         deps: Any = None,
         extras: Mapping[str, Any] | None = None,
         execute: bool = True,
+        **options: Unpack[RequestOptions],
     ) -> Action:
         """Take a call as far as it can go, or only through the gate if not ``execute``.
 
         A ``key`` names one action of one user: calling again continues it, or returns its outcome. An unknown
         tool or invalid inputs are recorded, and come back "rejected" with a reason that a model can act on.
         """
-        action, job, problem = propose(
-            self._tools,
-            tool,
-            inputs,
-            self._now(),
-            proposed_by,
-            intent,
-            contract,
-            user_id,
-            key,
-            agents,
-            labels,
-        )
-        if key is not None and (recorded := await self._ledger.find(action.id)):
-            check_same(recorded, action)
-            action = await self._ledger.refresh(recorded)
-        elif problem:
-            action = then(action, "rejected", self._now(), "kernel", problem)
-        return self._keep(
-            await self._driver.drive(action, job, execute=execute, deps=deps, extras=extras), job
-        )
+        request = Request(tool=tool, inputs=inputs, proposed_by=proposed_by, **options)
+        return await self.submit(request, Runtime(deps=deps, extras=extras, execute=execute))
 
-    def call_sync(self, tool: str | Tool, inputs: Any, *, proposed_by: str, **options: Any) -> Action:
-        """``call`` for plain code."""
-        return run_blocking(lambda: self.call(tool, inputs, proposed_by=proposed_by, **options))
+    def call_sync(
+        self,
+        tool: str | Tool,
+        inputs: Any,
+        *,
+        proposed_by: str,
+        deps: Any = None,
+        extras: Mapping[str, Any] | None = None,
+        execute: bool = True,
+        **options: Unpack[RequestOptions],
+    ) -> Action:
+        """``call`` for plain code. A plain tool without a ``timeout`` runs on the caller's thread."""
+        request = Request(tool=tool, inputs=inputs, proposed_by=proposed_by, **options)
+        thread = CallerThread()
+        runtime = Runtime(deps=deps, extras=extras, execute=execute, thread=thread)
+        return thread.wait_for(self.submit(request, runtime))
+
+    async def submit(self, request: Request, runtime: Runtime | None = None) -> Action:
+        """``call`` for hosts, which pass its arguments around as two values."""
+        action, _ = await self._submit(request, runtime or Runtime())
+        return action
 
     async def advance(
         self,
@@ -200,178 +120,212 @@ class ActionKernel:
         deps: Any = None,
         extras: Mapping[str, Any] | None = None,
         execute: bool = True,
+        runtime: Runtime | None = None,
     ) -> Action:
-        """``call`` for an action that is already recorded."""
-        action = await self._ledger.get(action_id)
-        while action.replaced_by:
-            action = await self._ledger.get(action.replaced_by)
-        job = self._job(action, needed=self._driver.may_run(action) or action.phase == "executing")
-        return self._keep(
-            await self._driver.drive(action, job, execute=execute, deps=deps, extras=extras), job
-        )
+        """``call`` for an action that is already recorded. A ``runtime`` stands for the other options."""
+        history = await self._histories.follow(await self._histories.get(action_id))
+        job = self._job(history, needed=self._driver.may_run(history) or history.phase == "executing")
+        runtime = runtime or Runtime(deps=deps, extras=extras, execute=execute)
+        return self._keep(await self._driver.drive(history, job, runtime), job)
 
-    def guard(
-        self, fn: F, *, proposed_by: str = "guard", user_id: str | None = None, **declaration: Any
-    ) -> F:
-        """``fn`` behind the gate, declared with ``Tool``'s options or else undeclared.
+    def advance_sync(
+        self,
+        action_id: str,
+        *,
+        deps: Any = None,
+        extras: Mapping[str, Any] | None = None,
+        execute: bool = True,
+    ) -> Action:
+        """``advance`` for plain code."""
+        thread = CallerThread()
+        runtime = Runtime(deps=deps, extras=extras, execute=execute, thread=thread)
+        return thread.wait_for(self.advance(action_id, runtime=runtime))
 
-        A call that is refused or waits raises ``ActionNotRunError``. Once approved, the same call runs it.
+    async def undo(
+        self,
+        action_id: str,
+        *,
+        by: str,
+        reason: str | None = None,
+        deps: Any = None,
+        runtime: Runtime | None = None,
+    ) -> Action:
+        """Make the call that the tool's ``undo`` names for a completed action, and return that new action.
+
+        Calling again continues it or returns its outcome, and tries anew only if nothing of it happened.
         """
-        declared = "sandbox" in declaration or "effects" in declaration
-        tool = Tool(function=fn, **declaration) if declared else Tool.from_function(fn, **declaration)
-        labels = {"guard": tool.fingerprint}
-
-        async def call(inputs: dict[str, Any]) -> tuple[Action, Job]:
-            action, job, problem = propose(
-                self._tools, tool, inputs, self._now(), proposed_by, None, None, user_id, None, (), labels
-            )
-            if problem:
-                action = then(action, "rejected", self._now(), "kernel", problem)
-            else:
-                action = await find_waiting(self._ledger, action) or action
-            action = await self._driver.drive(action, job, execute=True, deps=None, extras=None)
-            return self._keep(action, job), job
-
-        return cast(F, guarded(fn, call))
-
-    async def approve(
-        self, action_id: str, *, approver_id: str, reason: str | None = None, inputs: Any = None
-    ) -> Action:
-        """Approve a pending action. Other ``inputs`` make and return a new one, which meets the gate anew."""
-        if inputs is None:
-            return await _approvals.approve(self._ledger, action_id, approver_id, reason)
-        new = await _approvals.edit(
-            self._ledger, action_id, approver_id, reason, inputs, lambda action: self._job(action).tool
+        done = await self._histories.follow(await self._histories.get(action_id))
+        tool = self._job(done, needed=True).tool
+        assert tool
+        return await self.submit(
+            undo_request(done.snapshot(), tool, by, reason), runtime or Runtime(deps=deps)
         )
-        job = Job(self._job(new).tool)
-        if job.tool is None or self._driver.gate is None:
-            return new
-        return self._keep(await self._driver.drive(new, job, execute=False, deps=None, extras=None), job)
 
-    async def deny(self, action_id: str, *, approver_id: str, reason: str | None = None) -> Action:
-        """Reject a pending action."""
-        return await _approvals.deny(self._ledger, action_id, approver_id, reason)
+    def undo_sync(self, action_id: str, *, by: str, reason: str | None = None, deps: Any = None) -> Action:
+        """``undo`` for plain code."""
+        thread = CallerThread()
+        return thread.wait_for(
+            self.undo(action_id, by=by, reason=reason, runtime=Runtime(deps=deps, thread=thread))
+        )
 
-    async def settle(self, action_id: str, *, happened: bool, by: str, reason: str | None = None) -> Action:
-        """Close an "unknown" action: "completed" if its effect happened, else "failed". It is over."""
-        return await _approvals.settle(self._ledger, action_id, happened, by, reason)
+    @overload
+    def guard(self, fn: F, **options: Unpack[GuardOptions]) -> F: ...
 
-    async def cancel(self, action_id: str, *, by: str, reason: str | None = None) -> Action:
-        """Withdraw an action that a later call would run. Any other comes back as it is."""
-        return await _approvals.cancel(self._ledger, action_id, by, reason)
+    @overload
+    def guard(self, fn: None = None, **options: Unpack[GuardOptions]) -> Callable[[F], F]: ...
 
-    async def hand_off(self, action: Action, *, timeout: float = 3600.0) -> Action:
+    def guard(self, fn: Callable[..., Any] | None = None, **options: Unpack[GuardOptions]) -> Any:
+        """``fn`` behind the gate, or a decorator that puts it there. It takes ``Tool``'s options.
+
+        ``key``, ``user_id`` and ``session_id`` are text, or functions of the call's arguments. A call that is
+        refused or waits raises ``ActionNotRunError``. Once approved, the same call runs it.
+        """
+        if fn is None:
+            return lambda function: self.guard(function, **options)
+        return guarded(fn, options, self._submit_guarded)
+
+    def propose(
+        self, *, tool: str | Tool, inputs: Any, proposed_by: str, **options: Unpack[RequestOptions]
+    ) -> Action:
+        """Validate and freeze a call, or raise ``InputError``. Nothing is recorded yet."""
+        request = Request(tool=tool, inputs=inputs, proposed_by=proposed_by, **options)
+        history, job, problem = propose(request, self._tools, self._histories.now())
+        if problem:
+            raise InputError(problem)
+        return self._keep(history, job)
+
+    async def arbitrate(self, action: Action) -> Action:
+        """Ask the gate about a proposal, and record both: "approved", "rejected" or "pending_approval"."""
+
+        async def step(history: History, job: Job) -> History:
+            decided = await self._driver.arbitrate(history, job)
+            job.allowed_at_seq = len(decided.events) if decided.phase == "approved" else None
+            return decided
+
+        return await self._step(action, "arbitrated", ("proposed",), step)
+
+    async def execute(
+        self, action: Action, *, deps: Any = None, extras: Mapping[str, Any] | None = None
+    ) -> Action:
+        """Run an action that the ledger says is approved. Of several callers, one runs it."""
+        runtime = Runtime(deps=deps, extras=extras)
+        return await self._step(
+            action, "executed", ("approved",), lambda history, job: self._driver.run(history, job, runtime)
+        )
+
+    async def hand_off(
+        self, action: Action, *, timeout: float = 3600.0, host_decides: bool = False
+    ) -> Action:
         """Decide and claim an action whose tool a host runs itself. The host may run it if it is "executing".
 
-        Without a ``report`` in ``timeout`` seconds, it becomes "unknown".
+        Without a ``report`` in ``timeout`` seconds, it becomes "unknown". If ``host_decides`` by permissions
+        of its own, an action on which the gate abstains is handed off too.
         """
         return await self._step(
             action,
             "handed off",
             ("proposed", "approved"),
-            lambda current, job: self._driver.hand_off(current, job, timeout),
+            lambda history, job: self._driver.hand_off(history, job, timeout, host_decides),
         )
 
-    async def report(self, action_id: str, *, result: Any = None, error: str | None = None) -> Action:
-        """Record, from any process, what came of an action that was handed off."""
-        action = await self._ledger.load(action_id)
-        claims = [entry for entry in action._entries if entry.type == "claimed"]
-        if not claims or not claims[-1].data.get("handed_off"):
-            raise PhaseError(
-                f"Action {action.id} was not handed off, so it has no outcome to report.", action
-            )
-        outcome = (
-            await _outcome.of_value(action, result, None)
-            if error is None
-            else _outcome.Outcome("failed", error)
-        )
-        action, moved = await _outcome.record(self._ledger, action, _outcome.lease_of(action), outcome)
+    async def report(
+        self, action_id: str, *, result: Any = None, error: str | BaseException | None = None
+    ) -> Action:
+        """Record, from any process, what came of an action that was handed off.
+
+        An ``error`` that is text is a sure failure. An exception counts as if the tool had raised it here.
+        """
+        history = await self._histories.load(action_id)
+        history, moved = await report(self._histories, history, self._tool_of(history), result, error)
         if moved:
-            await self._driver.announce(action)
-        return action
+            await self._driver.listeners.announce(history)
+        return history.snapshot()
 
-    async def get(self, action_id: str) -> Action:
-        """An action as it is now, or ``ActionNotFoundError``."""
-        return await self._ledger.get(action_id)
+    async def _submit(
+        self, request: Request, runtime: Runtime, *, guarded: bool = False
+    ) -> tuple[Action, Job]:
+        history, job, problem = propose(request, self._tools, self._histories.now())
+        if request.key is not None and not runtime.is_new:
+            history = await self._under_its_key(history, request)
+        elif guarded and job.tool and not problem:
+            history = await find_waiting(self._histories, history, job.tool) or history
+        if problem and not history.saved:
+            history = self._driver.checks.reject(history, problem)
+        return self._keep(await self._driver.drive(history, job, runtime), job), job
 
-    async def pending(self) -> list[Action]:
-        """The actions that need a person, "pending_approval" and "unknown", oldest first."""
-        return (await self._ledger.search(("pending_approval", "unknown")))[::-1]
+    async def _submit_guarded(self, request: Request, runtime: Runtime) -> tuple[Action, Job]:
+        return await self._submit(request, runtime, guarded=True)
 
-    async def actions(
-        self,
-        *,
-        phase: str | Iterable[str] = (),
-        tool: str | None = None,
-        user_id: str | EllipsisType | None = ...,
-        labels: Mapping[str, str] | None = None,
-        limit: int | None = 100,
-        before: str | None = None,
-    ) -> list[Action]:
-        """Recorded actions, newest first. For the next page, pass the last one's id as ``before``."""
-        phases = (phase,) if isinstance(phase, str) else tuple(phase or ())
-        for name in phases:
-            check_choice("phase", name, PHASES)
-        return await self._ledger.search(
-            phases, tool=tool, user_id=user_id, labels=labels, limit=limit, before=before
-        )
-
-    async def history(self, action_id: str) -> list[Event]:
-        """An action's events, with who, when and why. Secrets are redacted."""
-        return await self.store.read(PREFIX + (await self.get(action_id)).id)
-
-    async def aclose(self) -> None:
-        """Close the store, if this kernel opened it."""
-        if self._owns_store:
-            await self.store.aclose()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *details: object) -> None:
-        await self.aclose()
+    async def _under_its_key(self, proposed: History, request: Request) -> History:
+        """The action that a keyed call goes on with."""
+        recorded = await self._histories.find(proposed.id)
+        if recorded is None:
+            return proposed
+        check_same(recorded, proposed)
+        latest = await self._histories.follow(await self._histories.refresh(recorded))
+        return new_try(latest, proposed) if request.retry_failed and may_retry(latest) else latest
 
     async def _step(
         self,
         held: Action,
         verb: str,
         phases: tuple[str, ...],
-        step: Callable[[Action, Job], Awaitable[Action]],
+        step: Callable[[History, Job], Awaitable[History]],
     ) -> Action:
         """One step from one of ``phases``. Of the object in the caller's hand, only the proposal counts."""
-        if not isinstance(held, Action) or not held._entries:
+        if not isinstance(held, Action) or not held.events or not isinstance(held.events[0], on.Proposed):
             raise DeclarationError(f"Only an action from propose, call or get can be {verb}.")
-        id, user_id = held._identity
+        proposed = History.of(held.events[:1])
+        was_recorded = len(held.events) > 1 or proposed.proposal.replaces is not None
         while True:
-            action = await self._ledger.find(id)
-            if action and not held._saved:
-                check_same(action, held)
-            if action is None and held._saved:
-                action = await self._ledger.load(id)
-            before = action or fold(id, user_id, held._entries[:1], 0)
-            action = await self._ledger.refresh(before)
-            if action.phase == "expired" and before.phase in phases:
-                return action
-            if action.phase not in phases:
-                raise wrong_phase(action, verb, *phases)
-            job = self._job(action, needed=True)
+            before = await self._histories.find(proposed.id)
+            if was_recorded and before is None:
+                raise self._histories.not_found(proposed.id)
+            if before and not was_recorded:
+                check_same(before, proposed)
+            before = before or proposed
+            history = await self._histories.refresh(before)
+            if history.phase == "expired" and before.phase in phases:
+                return history.snapshot()
+            if history.phase not in phases:
+                raise wrong_phase(history.snapshot(), verb, *phases)
+            job = self._job(history, needed=True)
             try:
-                return self._keep(await step(action, job), job)
+                return self._keep(await step(history, job), job)
             except Overtaken:
                 continue
 
-    def _job(self, action: Action, *, needed: bool = False) -> Job:
-        job = self._jobs.get(action.id) or self._jobs.get(action.replaces or "")
-        if job is None or job.tool is None or job.tool.name != action.tool:
-            job = Job(self._tools.lookup(action.tool))
+    async def _after_edit(self, new: History) -> Action:
+        job = Job(self._tool_of(new))
+        if job.tool is None or self._gate is None:
+            return new.snapshot()
+        return self._keep(await self._driver.drive(new, job, Runtime(execute=False)), job)
+
+    def _tool_of(self, history: History) -> Tool | None:
+        return self._job(history).tool
+
+    def _job(self, history: History, *, needed: bool = False) -> Job:
+        name = history.declaration.name
+        job = self._jobs.get(history.id) or self._jobs.get(history.proposal.replaces or "")
+        if job is None or job.tool is None or job.tool.name != name:
+            job = Job(self._tools.lookup(name))
         if needed and job.tool is None:  # The action is left for a process that has the tool.
-            raise DeclarationError(f"This kernel has no tool named {action.tool!r}. Add it to tools=.")
+            raise DeclarationError(f"This kernel has no tool named {name!r}. Add it to tools=.")
         return replace(job)
 
-    def _keep(self, action: Action, job: Job) -> Action:
-        self._jobs.pop(action.id, None)
-        if action.phase in ("proposed", "pending_approval", "approved", "unknown"):
-            self._jobs[action.id] = job
+    def _keep(self, history: History, job: Job) -> Action:
+        self._jobs.pop(history.id, None)
+        is_open = history.phase in ("proposed", "pending_approval", "approved", "unknown")
+        if is_open or (history.declaration.undoable and history.declaration.name not in self._tools):
+            self._jobs[history.id] = job
             if len(self._jobs) > _JOBS_KEPT:
                 self._jobs.pop(next(iter(self._jobs.copy())), None)  # A copy, as other threads may add to it.
-        return action
+        return history.snapshot()
+
+    def _sandbox(self) -> Sandbox:
+        """The caller's sandbox, with the store hidden and the policy read-only."""
+        base = self._own_sandbox or Sandbox(root=self._root)
+        file = self.store.path and self.store.path.resolve()
+        hidden = [Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm", "-journal")] if file else []
+        protected = self._gate.files if self._gate else ()
+        return replace(base, hidden=(*base.hidden, *hidden), protected=(*base.protected, *protected))

@@ -20,13 +20,13 @@ from handrail_action_kernel import (
     InputError,
     KeyConflictError,
     OutcomeUnknown,
-    OutputSchemaError,
     PhaseError,
     Tool,
     ToolContext,
     ToolError,
     ToolSuspended,
     action_id,
+    note_for_model,
 )
 from support.ledger import allow, ask, make_pay, reaches, sql, types
 
@@ -129,13 +129,30 @@ async def test_a_large_output_is_stored_whole(kernel):
     [
         (lambda: "x" * 64_000_000, "64,000,000"),
         (lambda: nested(101), "100 levels"),
-        (object, "cannot be kept"),
+        (lambda: b"\xff", "cannot be kept"),
     ],
 )
-async def test_an_output_that_cannot_be_kept_is_a_recorded_failure(make, why):
-    with pytest.raises(OutputSchemaError, match=why) as raised:
-        await ActionKernel(allow).call(doing(lambda inputs, ctx: make()), {}, proposed_by="a")
-    assert raised.value.action.phase == "failed"
+async def test_a_tool_whose_output_cannot_be_kept_has_still_run(make, why):
+    action = await ActionKernel(allow).call(doing(lambda inputs, ctx: make()), {}, proposed_by="a")
+    assert (action.phase, action.has_result) == ("completed", False)
+    assert why in note_for_model(action) and "do not repeat it" in note_for_model(action)
+
+
+async def test_numpy_values_and_plain_objects_are_recorded():
+    import numpy
+
+    class Row:
+        def __str__(self):
+            return "Order 7"
+
+    def totals() -> dict[str, list[int]]:
+        return {"each": numpy.array([3, 4])}
+
+    kernel, value = ActionKernel(allow), [numpy.int64(7), numpy.float32(0.5), numpy.eye(1), Row()]
+    action = await kernel.call(doing(lambda inputs, ctx: value), {}, proposed_by="a")
+    assert action.observation.payload == [7, 0.5, [[1.0]], "Order 7"]
+    action = await kernel.call(Tool(function=totals, sandbox="read", effects=[]), {}, proposed_by="a")
+    assert action.observation.payload == {"each": [3, 4]}
 
 
 async def test_an_output_becomes_json():
@@ -149,7 +166,7 @@ async def test_an_output_becomes_json():
     [
         (ToolError("No such order."), "failed", "No such order."),
         (KeyError("order"), "failed", "KeyError: 'order'"),
-        (TimeoutError(), "failed", "TimeoutError"),
+        (LookupError(), "failed", "LookupError"),
         (OutcomeUnknown("No reply."), "unknown", "No reply."),
         (ExceptionGroup("", [KeyError(), OutcomeUnknown("No reply.")]), "unknown", "No reply."),
     ],

@@ -63,9 +63,26 @@ async def test_an_approval_covers_one_action_of_one_user(desk):
     assert await desk.office.pending() == [second, others] and len(desk.paid) == 1
 
 
-async def test_an_approval_does_not_cover_a_changed_declaration(desk):
+async def test_an_approval_outlives_a_deploy_and_the_gate_sees_the_tool_as_it_is_now(desk):
+    def worded(text):
+        return {"type": "object", "title": text, "properties": {"amount": {"description": text}}}
+
+    for key in ("reworded", "wider"):
+        asked = await desk.call(key=key, tool=make_pay(desk.paid, inputs=worded("Sum")))
+        await desk.office.approve(asked.id, approver_id="ops")
+    desk.gate = lambda action: Decision.deny() if action.declaration.permissions else ask(action)
+    reworded = make_pay(desk.paid, inputs=worded("Total"), description="Pay up.", timeout=30, undo=print)
+    assert (await desk.call(key="reworded", tool=reworded)).phase == "completed"
+    wider = make_pay(desk.paid, inputs=worded("Sum"), permissions=["secret.sign"])
+    assert (await desk.call(key="wider", tool=wider)).phase == "rejected"
+
+
+@pytest.mark.parametrize(
+    "change", [{"version": "2"}, {"effects": ["publication"]}, {"inputs": {"required": ["amount"]}}], ids=str
+)
+async def test_an_approval_does_not_cover_another_version_effect_or_schema(desk, change):
     await desk.office.approve((await desk.call()).id, approver_id="ops")
-    action = await desk.call(tool=make_pay(desk.paid, permissions=["secret.sign"]))
+    action = await desk.call(tool=make_pay(desk.paid, **change))
     assert action.phase == "rejected" and "declaration of pay has changed" in action.reason and not desk.paid
 
 
@@ -186,10 +203,3 @@ async def test_a_wrong_id_is_named(desk):
     for wrong in ("0" * 24, "", "../x", "a\0b", "é", None, await desk.call()):
         with pytest.raises(ActionNotFoundError, match="has no action"):
             await desk.office.approve(wrong, approver_id="ops")
-
-
-async def test_the_first_wait_in_memory_warns(caplog):
-    kernel = ActionKernel(ask, tools=[make_pay([])])
-    for _ in range(2):
-        await kernel.call("pay", {"amount": 1}, proposed_by="a")
-    assert caplog.text.count("the store is in memory") == 1

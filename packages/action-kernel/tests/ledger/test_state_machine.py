@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import nullcontext
 from dataclasses import dataclass
+from uuid import uuid4
 
 import pytest
 from hypothesis import settings
@@ -85,7 +86,8 @@ class Machine(RuleBasedStateMachine):
 
     @rule(who=kernels, verdict=st.none() | verdicts)
     def propose(self, who, verdict):
-        self.models.append(Model(self.kernels[who].propose(tool="pay", inputs={}, proposed_by="agent")))
+        inputs = {"order": uuid4().hex}
+        self.models.append(Model(self.kernels[who].propose(tool="pay", inputs=inputs, proposed_by="agent")))
         if verdict:
             self.arbitrate(-1, who, verdict)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 from .._base.errors import DeclarationError
 from .._base.json import dumps
@@ -13,12 +13,18 @@ from .._base.json import dumps
 T = TypeVar("T")
 
 # Where order matters, the mildest comes first.
+Reversibility = Literal["reversible", "compensable", "irreversible"]
+Sensitivity = Literal["public", "private", "secret"]
+Effect = Literal["world_state_change", "external_call", "publication"]
+Permission = Literal["fs.read", "fs.write", "shell.exec", "network.egress", "secret.sign"]
+Profile = Literal["read", "write-isolated", "write-local", "controlled-shell"]
+
 BLAST_RADII = ("self", "session", "project", "external")
-REVERSIBILITIES = ("reversible", "compensable", "irreversible")
-SENSITIVITIES = ("public", "private", "secret")
-EFFECTS = ("world_state_change", "external_call", "publication")
-PERMISSIONS = ("fs.read", "fs.write", "shell.exec", "network.egress", "secret.sign")
-PROFILES = ("read", "write-isolated", "write-local", "controlled-shell")
+REVERSIBILITIES: tuple[str, ...] = get_args(Reversibility)
+SENSITIVITIES: tuple[str, ...] = get_args(Sensitivity)
+EFFECTS: tuple[str, ...] = get_args(Effect)
+PERMISSIONS: tuple[str, ...] = get_args(Permission)
+PROFILES: tuple[str, ...] = get_args(Profile)
 SCOPES = ("global", "organization", "user", "project", "repo", "session")
 NEEDS_A_PERSON, NEVER = 4, 5
 

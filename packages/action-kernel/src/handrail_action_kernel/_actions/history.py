@@ -2,186 +2,202 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
-from .._base.errors import PhaseError
-from .._base.json import dumps, parse
-from .action import Action, Declaration, Observation, shown_preconditions
+from .._base.json import parse
+from . import events as on
+from .action import Action, Observation, Signature
 from .contract import ActionContract
-from .decision import Decision
-from .phases import MOVES
-from .secrets import hidden_texts, scrub
+from .declaration import Declaration
+from .errors import wrong_phase
+from .events import ActionEvent, Inputs, Proposed
+from .phases import MOVES, Phase
+from .secrets import redact
 
-T = TypeVar("T")
+E = TypeVar("E", bound=ActionEvent)
 MAX_REASON = 20_000
-_UNDECLARED = vars(Declaration(name=""))
 
 
-class Entry(NamedTuple):
-    """An event of an action. Anyone may see ``data``; ``sealed`` has the real value of what that redacts."""
+class History(NamedTuple):
+    """An action's events, of which the first ``saved`` are in the ledger, and where they have led."""
 
-    type: str
-    by: str | None
-    at: datetime
-    data: Mapping[str, Any]
-    sealed: Mapping[str, Any]
+    events: tuple[ActionEvent, ...]
+    saved: int
+    phase: Phase
+    inputs: Inputs
+    contract: ActionContract
+    declaration: Declaration
 
-    def real(self, name: str, default: Any = None) -> Any:
-        """A value, with its secrets."""
-        return self.sealed[name] if name in self.sealed else self.data.get(name, default)
+    @classmethod
+    def of(cls, events: Sequence[ActionEvent], *, saved: int = 0) -> History:
+        """The history that starts with a proposal and goes on with the other events."""
+        first = events[0]
+        if not isinstance(first, Proposed):
+            raise ValueError("An action starts with a proposal.")
+        history = cls((first,), saved, "proposed", first.inputs, first.contract, first.declaration)
+        for event in events[1:]:
+            history = history._extended(event)
+        return history
 
+    def then(self, event: ActionEvent) -> History:
+        """The history with one more event, which is not saved yet. A move that is not allowed raises."""
+        if not self.allows(event):
+            raise wrong_phase(self.snapshot(), event.type.partition("_")[0], *MOVES[event.type])
+        reason = redact(event.reason, self.inputs.secrets)
+        if len(reason) > MAX_REASON:
+            reason = f"{reason[: MAX_REASON // 2]} ... {reason[-MAX_REASON // 2 :]}"
+        return self._extended(event if reason == event.reason else replace(event, reason=reason))
 
-def describe_inputs(
-    inputs: Any, shown: Any, contract: ActionContract, given: Any = None
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The data and the sealed values that record inputs, as ``given`` if validation changed them."""
-    terms = contract.to_json()
-    data, sealed = {"inputs": shown, "contract": terms}, {}
-    if shown is not inputs and shown != inputs:
-        sealed["inputs"] = inputs
-        if contract.preconditions:
-            secrets = tuple(hidden_texts(inputs, shown))
-            data["contract"] = terms | {"preconditions": shown_preconditions(terms, secrets)}
-            sealed["contract"] = terms
-    if given is not None:
-        sealed["given"] = given  # Validation may have dropped a secret that was sent by mistake.
-    return data, sealed
+    def allows(self, event: ActionEvent | type[ActionEvent]) -> bool:
+        """Whether such an event can come next."""
+        return self.phase in MOVES[event.type]
 
+    def as_saved(self) -> History:
+        """The history once all its events are in the ledger."""
+        return History(self.events, len(self.events), *self[2:])
 
-def fold(
-    id: str, user_id: str | None, entries: Iterable[Entry], saved: int, contract: ActionContract | None = None
-) -> Action:
-    """The action that ``entries`` add up to, of which the first ``saved`` are in the ledger.
+    def last(self, kind: type[E]) -> E | None:
+        """The latest event of a kind, if there is one."""
+        for event in reversed(self.events):
+            if isinstance(event, kind):
+                return event
+        return None
 
-    A caller who has the first entry's ``contract`` at hand saves it from being parsed.
-    """
-    first, *rest = entries
-    data = first.data
-    declared = _UNDECLARED | data["declaration"]
-    declared.update(effects=tuple(declared["effects"]), permissions=tuple(declared["permissions"]))
-    fields = {
-        "id": id,
-        "user_id": user_id,
-        "tool": declared["name"],
-        "phase": "proposed",
-        "intent": data["intent"],
-        "declaration": _made(Declaration, declared),
-        "proposed_by": first.by or "",
-        "key": data.get("key"),
-        "agents": tuple(data.get("agents", ())),
-        "labels": dict(data.get("labels", ())),
-        "created_at": first.at,
-        "replaces": data.get("replaces"),
-        "expires_at": _moment(data.get("expires_at")),
-        "_person": data.get("edited_by"),
-        "_entries": (first,),
-        "_identity": (id, user_id),
-        "_saved": saved,
-    }
-    action = _made(Action, fields | _inputs(first, contract))
-    for entry in rest:
-        action = _apply(action, entry)
-    return action
+    @property
+    def proposal(self) -> Proposed:
+        return cast(Proposed, self.events[0])
 
+    @property
+    def id(self) -> str:
+        return self.proposal.id
 
-def then(
-    action: Action,
-    type: str,
-    at: datetime,
-    by: str | None,
-    reason: str = "",
-    sealed: Mapping[str, Any] | None = None,
-    **data: Any,
-) -> Action:
-    """The action after one more event, which is not saved yet. A move that is not allowed raises."""
-    if action.phase not in MOVES[type]:
-        raise wrong_phase(action, type.partition("_")[0], *MOVES[type])
-    hidden = dict(sealed or {})
-    if action._secrets:
-        reason = scrub(reason, action._secrets)
-        for name in ("payload", "details", "found"):
-            if name in data and (shown := scrub(data[name], action._secrets)) != data[name]:
-                hidden[name], data[name] = data[name], shown
-    if len(reason) > MAX_REASON:
-        reason = f"{reason[: MAX_REASON // 2]} ... {reason[-MAX_REASON // 2 :]}"
-    data = {"phase": MOVES[type][action.phase], "reason": reason, **data}
-    return _apply(action, Entry(type, by, at, data, hidden))
+    @property
+    def replaced_by(self) -> str | None:
+        replaced = self.last(on.Replaced)
+        return replaced.replaced_by if replaced else None
 
+    @property
+    def expires_at(self) -> datetime | None:
+        return (self.last(on.Asked) or self.proposal).expires_at
 
-def changed(action: Action, **values: Any) -> Action:
-    """Like ``dataclasses.replace``, at a fifth of its cost."""
-    return _made(Action, vars(action) | values)
+    @property
+    def said(self) -> tuple[str, ...]:
+        """The user's messages, which are kept only for an action that had to wait."""
+        notes = (event for event in reversed(self.events) if isinstance(event, on.Noted))
+        return next((note.said for note in notes if note.said), ())
 
+    @property
+    def has_effects(self) -> bool:
+        """Whether the tool may change something."""
+        return bool(self.contract.effects) or self.declaration.undeclared
 
-def _made(kind: type[T], fields: dict[str, Any]) -> T:
-    """A frozen dataclass that takes over ``fields``. Those left out show the class's defaults."""
-    made = object.__new__(kind)
-    object.__setattr__(made, "__dict__", fields)
-    return made
+    @property
+    def is_safe_to_repeat(self) -> bool:
+        """Whether a try that was cut off leaves nothing to wonder about."""
+        return self.declaration.idempotent and not self.has_effects
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether it failed, and part of it may have happened."""
+        if self.phase != "failed" or not self.has_effects or self.last(on.SettledNotHappened):
+            return False
+        failure = self.last(on.Failed)
+        tries = [event for event in self.events if isinstance(event, on.Claimed)]
+        cut_off_before = len(tries) > 1 and self.last(on.Interrupted) is not None
+        return failure is None or not failure.sure or cut_off_before
 
-def wrong_phase(action: Action, verb: str, *needed: str) -> PhaseError:
-    """The error for a step that does not start from the action's phase."""
-    why = f" ({action.reason.rstrip('.')})" if action.reason else ""
-    return PhaseError(
-        f"Action {action.id} ({action.tool}) is {action.phase}{why}. "
-        f"Only one that is {' or '.join(needed)} can be {verb}.",
-        action,
-    )
+    def snapshot(self) -> Action:
+        """The action as callers see it. It shares nothing that they could change with this history."""
+        first, contract = self.proposal, self.contract
+        return Action(
+            id=first.id,
+            tool=self.declaration.name,
+            phase=self.phase,
+            inputs=parse(self.inputs.text),
+            shown_inputs=parse(self.inputs.shown),
+            intent=first.intent,
+            contract=deepcopy(contract) if contract.preconditions else contract,
+            declaration=self.declaration,
+            proposed_by=first.by or "",
+            user_id=first.user_id,
+            key=first.key,
+            agents=first.agents,
+            labels=dict(first.labels),
+            created_at=first.at,
+            session_id=first.session_id,
+            run_id=first.run_id,
+            context=parse(first.context) if first.context else {},
+            parent=first.parent,
+            replaces=first.replaces,
+            retries=first.retries,
+            undoes=first.undoes,
+            partial=self.is_partial,
+            secrets=self.inputs.secrets,
+            events=self.events,
+            **self._later_fields(),
+        )
 
+    def _later_fields(self) -> dict[str, Any]:
+        """The fields of the action that events after the proposal set."""
+        first = self.proposal
+        signatures = [Signature(first.edited_by, first.groups)] if first.edited_by else []
+        found: dict[str, Any] = {"expires_at": first.expires_at}
+        for event in self.events[1:]:
+            if event.explains:
+                found["reason"] = event.reason
+            if isinstance(event, on.Judged) and event.decision:
+                found["decision"] = event.decision
+            if isinstance(event, on.Signed):
+                signatures.append(Signature(event.by or "", event.groups))
+            match event:
+                case on.Allowed(decision=decision):
+                    gate = decision.approver_id if decision else None
+                    found["approver_id"] = signatures[-1].by if signatures else gate
+                case on.Claimed():
+                    found["suspended"] = None
+                case on.Completed():
+                    found["observation"] = self._observation(event)
+                    found["has_result"] = not event.reason or event.payload is not None
+                case on.Asked():
+                    found.update(approver_id=None, expires_at=event.expires_at, repeats=event.repeats)
+                case on.Approved() | on.Denied():
+                    found["approver_id"] = event.by
+                case on.Suspended():
+                    found["suspended"] = event.details
+                case on.SettledHappened():
+                    found.update(
+                        settled_by=event.by, observation=self._observation(on.Completed(at=event.at))
+                    )
+                case on.SettledNotHappened():
+                    found["settled_by"] = event.by
+                case on.Replaced():
+                    found["replaced_by"] = event.replaced_by
+                case on.UndoProposed():
+                    found["undone_by"] = event.undone_by
+        if self.phase != "approved":
+            found["suspended"] = None
+        found["signatures"] = tuple(signatures)
+        return found
 
-def _inputs(entry: Entry, contract: ActionContract | None = None) -> dict[str, Any]:
-    text = dumps(entry.real("inputs"))
-    inputs, hides = parse(text), "inputs" in entry.sealed
-    return {
-        "inputs": inputs,
-        "shown_inputs": parse(dumps(entry.data["inputs"]) if hides else text),
-        "contract": contract or ActionContract(**entry.real("contract")),
-        "_text": text,
-        "_secrets": tuple(hidden_texts(inputs, entry.data["inputs"])) if hides else (),
-    }
+    def _observation(self, event: on.Completed) -> Observation:
+        return Observation(
+            action_id=self.id,
+            tool=self.declaration.name,
+            payload=event.payload,
+            schema_key=event.schema_key,
+            sandbox=self.declaration.sandbox,
+            enforcement=event.enforcement,
+            at=event.at,
+        )
 
-
-def _apply(action: Action, entry: Entry) -> Action:
-    data = entry.data
-    new: dict[str, Any] = {"phase": data["phase"], "_entries": (*action._entries, entry)}
-    if entry.type not in ("checked", "claimed", "late_outcome"):
-        new["reason"] = data["reason"]
-    if entry.type not in ("checked", "allowed", "late_outcome"):
-        new["suspended"] = entry.real("details") if entry.type == "suspended" else None
-    if "decision" in data:
-        new["decision"] = Decision(reason=data.get("gate_reason", data["reason"]), **data["decision"])
-    if "expires_at" in data:
-        new["expires_at"] = _moment(data["expires_at"])
-    match entry.type:
-        case "validated":
-            new.update(_inputs(entry))
-        case "allowed":
-            new["approver_id"] = action._person or data["decision"].get("approver_id")
-        case "asked":
-            new.update(approver_id=None, _person=None)
-        case "approved":
-            new.update(approver_id=entry.by, _person=entry.by)
-        case "denied":
-            new["approver_id"] = entry.by
-        case "replaced":
-            new["replaced_by"] = data["replaced_by"]
-        case "claimed":
-            new["_claim"] = data["claim"]
-        case "completed" | "settled_happened":
-            new["observation"] = Observation(
-                action_id=action.id,
-                tool=action.tool,
-                payload=entry.real("payload"),
-                schema_key=data.get("schema_key"),
-                sandbox=action.declaration.sandbox,
-                enforcement=data.get("enforcement", "declared"),
-                at=entry.at,
-            )
-    return _made(Action, vars(action) | new)
-
-
-def _moment(text: str | None) -> datetime | None:
-    return datetime.fromisoformat(text) if text else None
+    def _extended(self, event: ActionEvent) -> History:
+        events, saved, phase, inputs, contract, declaration = self
+        if isinstance(event, on.Validated):
+            inputs, contract = event.inputs, event.contract
+        elif isinstance(event, on.Redeclared):
+            declaration, contract = event.declaration, event.contract
+        return History((*events, event), saved, MOVES[event.type][phase], inputs, contract, declaration)

@@ -16,6 +16,7 @@ Phase = Literal[
     "unknown",
 ]
 PHASES: tuple[Phase, ...] = get_args(Phase)
+NEED_A_PERSON: tuple[Phase, ...] = ("pending_approval", "unknown")
 
 # Event -> {phase before: phase after}. What is not here cannot be written.
 MOVES: dict[str, dict[Phase, Phase]] = {
@@ -24,8 +25,11 @@ MOVES: dict[str, dict[Phase, Phase]] = {
     "asked": {"proposed": "pending_approval", "approved": "pending_approval", "unknown": "unknown"},
     "rejected": {"proposed": "rejected", "approved": "rejected", "unknown": "unknown"},
     "validated": {"proposed": "proposed"},
+    "redeclared": {"proposed": "proposed", "approved": "approved", "unknown": "unknown"},
+    "noted": {"proposed": "proposed", "pending_approval": "pending_approval", "approved": "approved"},
     "checked": {"approved": "approved", "unknown": "unknown"},
     # People, and time.
+    "signed": {"pending_approval": "pending_approval"},
     "approved": {"pending_approval": "approved"},
     "denied": {"pending_approval": "rejected"},
     "replaced": {"pending_approval": "rejected"},
@@ -42,4 +46,8 @@ MOVES: dict[str, dict[Phase, Phase]] = {
     "released": {"executing": "approved", "unknown": "approved"},
     "interrupted": {"executing": "unknown"},
     "late_outcome": {phase: phase for phase in PHASES},
+    # Links to later actions.
+    "retried": {"failed": "failed", "rejected": "rejected", "expired": "expired"},
+    "repeated": {"failed": "failed"},
+    "undo_proposed": {"completed": "completed"},
 }

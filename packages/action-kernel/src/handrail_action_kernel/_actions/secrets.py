@@ -77,7 +77,7 @@ def hidden_texts(real: Any, shown: Any) -> Iterator[str]:
         yield str(real)
 
 
-def scrub(value: Any, secrets: Iterable[str]) -> Any:
+def redact(value: Any, secrets: Iterable[str]) -> Any:
     """A JSON value with each secret taken out of its text, also as Python, JSON or a URL would quote it."""
     forms = {form for secret in secrets for form in _forms(secret) if form}
     if not forms:
@@ -102,7 +102,7 @@ def scrub(value: Any, secrets: Iterable[str]) -> Any:
 
 
 def error_text(error: BaseException) -> str:
-    """An error's type and text. Pydantic's own quotes the ends of values, which ``scrub`` would not know."""
+    """An error's type and text. Pydantic's own quotes the ends of values, which ``redact`` would not know."""
     from pydantic_core import ValidationError
 
     if isinstance(error, ValidationError):

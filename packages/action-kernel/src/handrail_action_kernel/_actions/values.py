@@ -49,6 +49,13 @@ def freeze(value: Any, secrets: list[Any]) -> str:
     return text
 
 
+def plain_value(output: Any) -> Any:
+    """A stand-in for a part of a tool's output that has no JSON form."""
+    if hasattr(output, "tolist"):  # numpy's arrays and numbers, and those of the libraries that follow it.
+        return output.tolist()
+    return output.to_dict() if hasattr(output, "to_dict") else str(output)
+
+
 def _too_deep() -> InputError:
     return InputError(f"The inputs nest more than {MAX_DEPTH} levels deep. Flatten them.")
 

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from .._actions.action import Action
+from typing import Any
 
 
 class KernelError(Exception):
@@ -31,30 +28,6 @@ class KeyConflictError(KernelError):
 
 class ApprovalError(KernelError):
     """This person may not decide this action."""
-
-
-class _ActionError(KernelError):
-    action: Action
-    """The action as the ledger has it."""
-
-    def __init__(self, message: str, action: Action) -> None:
-        super().__init__(message)
-        self.action = action
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.action)
-
-
-class PhaseError(_ActionError):
-    """The action is not in the phase that this step starts from."""
-
-
-class OutputSchemaError(_ActionError):
-    """The tool ran, but what it returned breaks its output schema."""
-
-
-class ActionNotRunError(_ActionError):
-    """A guarded function has no value to return: its action was refused, waits or failed."""
 
 
 class SandboxError(KernelError):

@@ -5,11 +5,13 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from .._actions.contract import Permission
 from .._base.errors import DeclarationError
 from .._tools.context import ToolContext
 from .._tools.tool import Tool, tool
 
 MAX_CHARACTERS = 50_000
+_LOCAL: tuple[Permission, ...] = ("fs.read", "fs.write", "shell.exec")
 
 
 def command_tool(
@@ -28,8 +30,8 @@ def command_tool(
         ),
         sandbox="controlled-shell",
         commands=listed,
-        effects=["world_state_change", *(["external_call"] if network else [])],
-        permissions=["fs.read", "fs.write", "shell.exec", *(["network.egress"] if network else [])],
+        effects=["world_state_change", "external_call"] if network else ["world_state_change"],
+        permissions=[*_LOCAL, "network.egress"] if network else _LOCAL,
         timeout=timeout,
     )
     async def run_command(

@@ -67,7 +67,7 @@ def with_kernel(
     args: argparse.Namespace, work: Callable[[ActionKernel], Awaitable[T]], *, may_be_missing: bool = False
 ) -> T:
     """Run ``work`` with a kernel on the named store. It has no gate and no tools, so it can run nothing."""
-    from .._base.threads import run_blocking
+    from .._base.blocking import block_on
     from .._kernel import ActionKernel
 
     store = open_store(args.store, may_be_missing=may_be_missing)
@@ -78,4 +78,4 @@ def with_kernel(
         finally:
             await store.aclose()
 
-    return run_blocking(run)
+    return block_on(run())

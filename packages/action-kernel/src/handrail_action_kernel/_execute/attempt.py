@@ -1,45 +1,30 @@
-"""Claiming an action, running its tool once, and recording what came of it."""
+"""Running a claimed action's tool once, and recording what came of it."""
 
 from __future__ import annotations
 
+import asyncio
 import inspect
-import json
+import sys
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import anyio
 
-from .._actions.action import Action
-from .._actions.history import then
-from .._base.errors import OutputSchemaError
-from .._base.threads import in_background, in_thread
-from .._ledger.ledger import PREFIX, Ledger, saved
-from .._store import leases
-from .._store.holder import this_process
-from .._store.rows import Lease
+from .._actions import events as on
+from .._actions.errors import OutputSchemaError
+from .._actions.history import History
+from .._base.json import parse
+from .._base.threads import finish_before_exit, in_background, result_of, start_beside_loop
 from .._tools.context import ToolContext
 from .._tools.proposal import Job
 from .._tools.registry import output_shape
-from .outcome import Outcome, cut_off, of_error, of_value, record
-
-
-async def claim(ledger: Ledger, action: Action, *, for_host: float | None = None) -> tuple[Action, Lease]:
-    """Put the claim on disk, with all that led to it. One ``for_host`` lasts that many seconds."""
-    lease = leases.new_lease(PREFIX + action.id, for_host)
-    handed_off = for_host is not None
-    who = {"handed_off": True} if handed_off else {"process": this_process()}
-    claimed = then(action, "claimed", ledger.now(), "kernel", claim=lease.token, **who)
-
-    def give_back() -> None:
-        cause = "The caller was cancelled before the tool started."
-        undo = Outcome("interrupted" if action.phase == "unknown" else "released", cause)
-        in_background(lambda: record(ledger, saved(claimed), lease, undo))
-
-    written = await ledger.save(
-        claimed, also=lambda sql: leases.seize(sql, lease, outlives_process=handed_off), orphaned=give_back
-    )
-    return written, lease
+from .._tools.tool import Tool
+from .outcome import Claim
+from .outputs import of_value
+from .runtime import Join, Runtime
+from .sandboxing import ToolSandbox
 
 
 class Attempt:
@@ -47,92 +32,141 @@ class Attempt:
 
     def __init__(
         self,
-        ledger: Ledger,
-        action: Action,
-        lease: Lease,
+        claim: Claim,
         job: Job,
-        ctx: ToolContext,
-        announce: Callable[[Action], Awaitable[None]],
+        runtime: Runtime,
+        sandbox: ToolSandbox,
+        announce: Callable[[History], Awaitable[None]],
     ) -> None:
-        self._ledger = ledger
-        self._action = action
-        self._lease = lease
+        assert job.tool
+        self._claim = claim
         self._job = job
-        self._ctx = ctx
+        self._tool: Tool = job.tool
+        self._runtime = runtime
+        self._sandbox = sandbox
         self._announce = announce
+        self._ctx: ToolContext = ToolContext(
+            tool=job.tool,
+            action_id=claim.history.id,
+            user_id=claim.history.proposal.user_id,
+            deps=runtime.deps,
+            extras=runtime.extras,
+            sandbox=sandbox,
+        )
+        self._ambient = (sys.exception(), runtime.thread and runtime.thread.handling)
+        self._thread: Future[Any] | None = None
+        """A plain tool's work, until its result is in."""
 
-    async def run(self) -> Action:
+    async def run(self) -> History:
         """Run the tool. Its outcome is in the ledger before anyone hears of it."""
-        tool, job = self._ctx.tool, self._job
+        tool, job, claim = self._tool, self._job, self._claim
         job.text = None  # The tool may change its inputs, so another try parses them anew.
         try:
-            self._ledger.store._renewer.keep(self._lease)
-            if tool.timeout is None:
-                job.value = await self._call()
-            else:
-                with anyio.move_on_after(tool.timeout) as timer:
-                    job.value = await self._call()
-                if timer.cancelled_caught:
-                    raise _TimedOut
-            outcome = await self._of_value(job.value)
+            claim.histories.store.keep(claim.lease)
+            job.value = await (self._call() if tool.timeout is None else self._call_in_time())
         except _TimedOut:
-            outcome = cut_off(self._action, f"{tool.name} timed out after {tool.timeout:g} s", timed_out=True)
-        except Exception as error:
-            job.error, outcome = error, of_error(self._action, error)
-        except BaseException as error:
-            cancelled = cut_off(self._action, f"{tool.name} was cancelled", timed_out=False)
-            is_cancel = isinstance(error, anyio.get_cancelled_exc_class())
+            return await self._cut_off(f"{tool.name} timed out after {tool.timeout:g} s", timed_out=True)
+        except asyncio.CancelledError:
             with anyio.CancelScope(shield=True):
-                await self._finish(cancelled if is_cancel else of_error(self._action, error))
+                await self._cut_off(f"{tool.name} was cancelled", timed_out=False)
             raise
-        action = await self._finish(outcome)
-        if outcome.data.get("bad_output"):
-            raise OutputSchemaError(action.reason if action.phase == "failed" else outcome.reason, action)
-        return action
+        except BaseException as error:
+            job.error, outcome = error, claim.of_error(error, tool, self._ambient)
+            if not isinstance(error, Exception):
+                await self._finish(outcome)
+                raise
+            return await self._finish(outcome, self._runtime.join)
+        try:
+            outcome = await self._of_value(job.value)
+        except asyncio.CancelledError:  # The tool has run, so that is recorded all the same.
+            in_background(lambda: self._finish_with(job.value))
+            raise
+        history = await self._finish(outcome, self._runtime.join)
+        if isinstance(outcome, on.Failed):
+            action = history.snapshot()
+            raise OutputSchemaError(action.redact(outcome.reason), action)
+        return history
+
+    async def _call_in_time(self) -> Any:
+        with anyio.move_on_after(self._tool.timeout):
+            return await self._call()
+        raise _TimedOut
 
     async def _call(self) -> Any:
-        tool, ctx, inputs = self._ctx.tool, self._ctx, self._job.parsed
+        tool, ctx, inputs = self._tool, self._ctx, self._job.parsed
         if tool.isolate:
-            from .._sandbox import run_isolated
-
-            return await run_isolated(ctx._sandbox, tool, json.loads(self._action._text), ctx)
-        execute = tool.execute
-        assert execute is not None
+            return await self._sandbox.run_isolated(parse(self._claim.history.inputs.text), ctx)
+        assert tool.execute
         if tool._is_async:
-            return await execute(inputs, ctx)
-        value = await in_thread(lambda: execute(inputs, ctx), late=self._record_late)
+            return await tool.execute(inputs, ctx)
+        # A time-out can free the caller only if the tool runs elsewhere.
+        caller = self._runtime.thread if tool.timeout is None else None
+        start = caller.start if caller else start_beside_loop
+        self._thread = start(partial(tool.execute, inputs, ctx))
+        value = await result_of(self._thread)
+        self._thread = None
         return await value if inspect.isawaitable(value) else value
 
-    async def _of_value(self, value: Any) -> Outcome:
-        tool = self._ctx.tool
-        data = {
-            "enforcement": "enforced"
-            if tool.isolate
-            else "commands"
-            if self._ctx._ran_commands
-            else "declared"
-        }
-        if tool.output_schema_key:
-            data["schema_key"] = tool.output_schema_key
-        encode = getattr(self._ctx, "encode_result", None)
-        return await of_value(self._action, value, output_shape(tool), encode, **data)
+    async def _cut_off(self, cause: str, *, timed_out: bool) -> History:
+        """Record a try that was stopped. A thread cannot be, so a plain tool still comes to an outcome."""
+        claim, thread = self._claim, self._thread
+        if thread and thread.cancel():
+            if not timed_out:
+                return await self._finish(claim.never_started())
+            reason = f"{cause}, before it had started."
+            return await self._finish(
+                on.Failed(at=claim.now(), claim=claim.lease.token, reason=reason, sure=True)
+            )
+        still_running = thread is not None and claim.history.has_effects
+        if still_running:
+            cause += " and was left running"
+        outcome = claim.cut_off(cause, may_restart=not timed_out)
+        try:
+            return await self._finish(outcome, self._runtime.join if timed_out else None, still_running)
+        finally:
+            if thread:
+                self._record_late(thread, holds_exit=still_running)
 
-    async def _finish(self, outcome: Outcome) -> Action:
-        action, moved = await record(self._ledger, self._action, self._lease, outcome)
-        if moved:
-            await self._announce(action)
-        return action
-
-    def _record_late(self, done: Future[Any]) -> None:
-        """A thread cannot be stopped, so a plain tool that was cut off still comes to an outcome."""
+    def _record_late(self, thread: Future[Any], *, holds_exit: bool) -> None:
+        recorded: Future[None] = Future()
+        if holds_exit:
+            finish_before_exit(recorded)
 
         async def finish() -> None:
-            if error := done.exception():
-                await self._finish(of_error(self._action, error))
-            elif not inspect.isawaitable(done.result()):
-                await self._finish(await self._of_value(done.result()))
+            try:
+                if error := thread.exception():
+                    await self._finish(self._claim.of_error(error, self._tool, self._ambient))
+                elif inspect.isawaitable(thread.result()):
+                    cause = f"{self._tool.name} returned work that nobody awaited"
+                    await self._finish(self._claim.cut_off(cause, may_restart=False))
+                else:
+                    await self._finish_with(thread.result())
+            finally:
+                recorded.set_result(None)
 
-        in_background(finish)
+        thread.add_done_callback(lambda _: in_background(finish))
+
+    async def _of_value(self, value: Any) -> on.Outcome:
+        tool, claim = self._tool, self._claim
+        done = on.Completed(
+            at=claim.now(),
+            claim=claim.lease.token,
+            schema_key=tool.output_schema_key,
+            enforcement=self._sandbox.enforcement,
+        )
+        encode = getattr(self._ctx, "encode_result", None)
+        return await of_value(claim.history, done, value, output_shape(tool), encode)
+
+    async def _finish_with(self, value: Any) -> None:
+        await self._finish(await self._of_value(value))
+
+    async def _finish(
+        self, outcome: on.Outcome, join: Join | None = None, still_running: bool = False
+    ) -> History:
+        history, moved = await self._claim.record(outcome, join=join, still_running=still_running)
+        if moved:
+            await self._announce(history)
+        return history
 
 
 class _TimedOut(Exception):

@@ -4,64 +4,140 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import suppress
 from typing import Any
 
 from .._actions.action import Action
-from .._base.errors import ActionNotRunError, InputError
-from .._base.json import canonical
-from .._base.threads import is_async, run_blocking
-from .._ledger.ledger import Ledger
-from .._tools.proposal import Job, as_given
+from .._actions.errors import ActionNotRunError
+from .._actions.history import History
+from .._base.blocking import CallerThread
+from .._base.errors import DeclarationError, InputError
+from .._base.threads import is_async
+from .._ledger.finding import search
+from .._ledger.histories import Histories
+from .._store.query import Query
+from .._tools.proposal import Job, is_for, is_same_call
+from .._tools.request import Request
+from .._tools.schemas import Mismatch
 from .._tools.signature import Signature
+from .._tools.tool import FunctionOptions, Tool
+from .runtime import Runtime
+
+PerCall = str | Callable[..., str | None] | None
+"""Text, or a function that makes it from the call's arguments, which it gets by name."""
+Submit = Callable[[Request, Runtime], Coroutine[Any, Any, tuple[Action, Job]]]
 
 
-def guarded(
-    function: Callable[..., Any], call: Callable[[dict[str, Any]], Awaitable[tuple[Action, Job]]]
-) -> Any:
-    """``function`` without its context parameter, as a caller of ``call``."""
+class GuardOptions(FunctionOptions, total=False):
+    """A tool's options, and who makes each call."""
+
+    proposed_by: str
+    key: PerCall
+    user_id: PerCall
+    session_id: PerCall
+
+
+def guarded(function: Callable[..., Any], options: GuardOptions, submit: Submit) -> Any:
+    """``function`` without its context parameter, as a caller of ``submit``."""
+    declaration: dict[str, Any] = dict(options)
+    proposed_by = declaration.pop("proposed_by", "guard")
+    per_call = {name: declaration.pop(name, None) for name in ("key", "user_id", "session_id")}
+    if "sandbox" in declaration or "effects" in declaration:
+        tool = Tool(function=function, **declaration)
+    else:
+        tool = Tool.from_function(function, **declaration)
     signature = inspect.signature(function).replace(parameters=Signature(function).inputs)
-    rest = next((p.name for p in signature.parameters.values() if p.kind is p.VAR_KEYWORD), None)
 
-    async def run(*args: Any, **kwargs: Any) -> Any:
-        inputs = dict(signature.bind(*args, **kwargs).arguments)
-        inputs.update(inputs.pop(rest, {}) if rest else {})
-        action, job = await call(inputs)
-        if action.observation:
-            if isinstance(job.value, Iterator):  # Recording it has used it up.
-                return iter(action.observation.payload)
-            return action.observation.payload if job.value is None else job.value
-        if action.phase == "failed" and job.error:
-            raise job.error
-        if action.phase == "rejected" and action.decision is None:
-            raise InputError(action.reason)
-        raise ActionNotRunError(_why_not(action), action)
+    def request_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
+        bound = signature.bind(*args, **kwargs)
+        inputs = _by_name(bound)
+        bound.apply_defaults()
+        made = {name: _text(name, source, _by_name(bound)) for name, source in per_call.items()}
+        labels = None if made["key"] is not None else {"guard": tool.name}
+        return Request(
+            tool=tool, inputs=inputs, proposed_by=proposed_by, labels=labels, retry_failed=True, **made
+        )
 
-    def run_sync(*args: Any, **kwargs: Any) -> Any:
-        return run_blocking(lambda: run(*args, **kwargs))
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        return _value(tool, *await submit(request_for(args, kwargs), Runtime()))
 
-    wrapper = functools.wraps(function)(run if is_async(function) else run_sync)
-    vars(wrapper)["__signature__"] = signature
+    def call_sync(*args: Any, **kwargs: Any) -> Any:
+        request, thread = request_for(args, kwargs), CallerThread()
+        return _value(tool, *thread.wait_for(submit(request, Runtime(thread=thread))))
+
+    wrapper = functools.wraps(function)(call if is_async(function) else call_sync)
+    vars(wrapper).update(__signature__=signature, tool=tool)
     return wrapper
 
 
-async def find_waiting(ledger: Ledger, call: Action) -> Action | None:
-    """The action of an earlier, equal call that had to wait for a person. A guarded call has no key."""
-    wanted = canonical(as_given(call))
-    phases = ("proposed", "pending_approval", "approved", "unknown")
-    for action in reversed(
-        await ledger.search(phases, tool=call.tool, user_id=call.user_id, labels=call.labels)
-    ):
-        first = action
-        while first.replaces:
-            first = await ledger.load(first.replaces)
-        if action.proposed_by == call.proposed_by and canonical(as_given(first)) == wanted:
-            return action
+async def find_waiting(histories: Histories, call: History, tool: Tool) -> History | None:
+    """The action of an earlier, equal call that had to wait for a person. It stands in for a key."""
+    made = call.proposal
+    query = Query(
+        phases=("proposed", "pending_approval", "approved", "unknown"),
+        tool=tool.name,
+        user_id=made.user_id,
+        agent=made.by,
+        session_id=made.session_id,
+        order="oldest",
+    )
+    async for waiting in search(histories, query):
+        first = waiting
+        while first.proposal.replaces:
+            first = await histories.load(first.proposal.replaces)
+        if "guard" in first.proposal.labels and is_for(waiting, tool) and is_same_call(first, call):
+            return waiting
     return None
+
+
+def _by_name(bound: inspect.BoundArguments) -> dict[str, Any]:
+    values = dict(bound.arguments)
+    for parameter in bound.signature.parameters.values():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            values.update(values.pop(parameter.name, {}))
+    return values
+
+
+def _text(option: str, source: PerCall, arguments: dict[str, Any]) -> Any:
+    if not callable(source):
+        return source
+    try:
+        return source(**arguments)
+    except TypeError as error:
+        raise DeclarationError(
+            f"The function given as {option}= cannot take the arguments {', '.join(arguments)} ({error}). "
+            "It gets them all by name, so end its parameters with **_."
+        ) from error
+
+
+def _value(tool: Tool, action: Action, job: Job) -> Any:
+    """What the guarded call returns, or else the error that it raises."""
+    if action.observation:
+        payload = action.observation.payload
+        if isinstance(job.value, Iterator):  # Recording it has used it up.
+            return iter(payload or ())
+        if job.value is not None:
+            return job.value
+        if tool._output and action.has_result:
+            with suppress(Mismatch):
+                return tool._output.validate(payload)
+        return payload
+    if action.phase == "failed" and job.error:
+        raise job.error
+    if action.phase == "rejected" and action.decision is None:
+        raise InputError(action.reason)
+    raise ActionNotRunError(_why_not(action), action) from job.error
 
 
 def _why_not(action: Action) -> str:
     told = f"{action.tool} is {action.phase} (action {action.id}). {action.reason}".rstrip()
     if action.phase == "pending_approval":
         return f"{told}\nApprove it with `handrail-gate approve {action.id}`, then make the same call again."
+    if action.phase == "unknown":
+        return f"{told}\nFind out what happened, and record it with `handrail-gate settle {action.id}`."
+    if action.partial:
+        return (
+            f"{told}\nPart of it may have happened, so it was not run again. If it should be, use a new key."
+        )
     return told

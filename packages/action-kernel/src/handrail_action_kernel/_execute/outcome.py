@@ -2,209 +2,173 @@
 
 from __future__ import annotations
 
-import json
 import logging
+import math
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
 
 import anyio
 
-from .._actions.action import Action
-from .._actions.history import then
-from .._actions.phases import MOVES
-from .._actions.secrets import error_text
-from .._base.errors import ConflictError, OutcomeUnknown, StoreError, ToolError, ToolSuspended
-from .._base.json import MAX_DEPTH, dumps, parse, too_deep
+from .._actions import events as on
+from .._actions.history import History
+from .._base.errors import ConflictError, OutcomeUnknown, StoreError, ToolSuspended
 from .._base.threads import in_background
-from .._ledger.ledger import PREFIX, Ledger, has_effects, is_safe_to_repeat
-from .._store import leases
+from .._ledger.histories import Histories
+from .._ledger.streams import write
 from .._store.database import PATIENCE, pauses
 from .._store.rows import Lease
-from .._tools.schemas import JsonShape, Mismatch, Shape
+from .._store.transaction import Transaction
+from .._tools.commands import SandboxLimitError
+from .._tools.failures import cause_of, failure_text, what_happened
+from .._tools.tool import Tool
+from .outputs import to_json
+from .runtime import Join
 
 logger = logging.getLogger("handrail_action_kernel")
-MAX_OUTPUT_BYTES = 64_000_000
 
 
-class Outcome(NamedTuple):
-    """The event that ends a try."""
+class Claim:
+    """The right to run an action's tool once, and the duty to record how that ended."""
 
-    type: str
-    reason: str = ""
-    data: Mapping[str, Any] = {}
+    def __init__(self, histories: Histories, history: History, lease: Lease) -> None:
+        self.histories = histories
+        self.history = history
+        self.lease = lease
 
+    def cut_off(self, cause: str, *, may_restart: bool) -> on.Outcome:
+        """The outcome of a tool that was stopped in the middle."""
+        if self.history.has_effects:
+            return self._outcome(on.Interrupted, f"{cause}, so whether its effect happened is unknown.")
+        if may_restart and self.history.is_safe_to_repeat:
+            return self._outcome(on.Released, f"{cause}. It has no effects, and can run again.")
+        return self._outcome(on.Failed, f"{cause}.")
 
-def cut_off(action: Action, cause: str, *, timed_out: bool) -> Outcome:
-    """The outcome of a tool that was stopped in the middle."""
-    if has_effects(action):
-        return Outcome("interrupted", f"{cause}, so whether its effect happened is unknown.")
-    if is_safe_to_repeat(action) and not timed_out:
-        return Outcome("released", f"{cause}. It has no effects, and can run again.")
-    return Outcome("failed", f"{cause}.")
+    def never_started(self) -> on.Outcome:
+        """The outcome of a try whose caller left before the tool began."""
+        # The doubt that an earlier try left is still there.
+        kind = on.Interrupted if self.history.last(on.Interrupted) else on.Released
+        return self._outcome(kind, "The caller was cancelled before the tool started.")
 
+    def of_error(self, raised: BaseException, tool: Tool, ambient: Iterable[object] = ()) -> on.Outcome:
+        """The outcome of a tool that raised."""
+        error = cause_of(raised, tool)
+        if isinstance(error, ToolSuspended):
+            return self._suspended(error)
+        if isinstance(error, OutcomeUnknown):
+            reason = str(error) or "The tool cannot tell whether its effect happened."
+            return self._outcome(on.Interrupted, reason)
+        if not isinstance(error, Exception):
+            return self.cut_off(f"{tool.name} was stopped by {type(error).__name__}", may_restart=True)
+        if isinstance(error, SandboxLimitError):
+            return self.cut_off(str(error).rstrip("."), may_restart=False)
+        finding = what_happened(raised, tool, ambient)
+        if finding == "unknown" and self.history.has_effects:
+            cause = f"{tool.name} got no answer ({failure_text(error).rstrip('.')})"
+            return self.cut_off(cause, may_restart=False)
+        sure = finding == "nothing"
+        return on.Failed(at=self.now(), claim=self.lease.token, reason=failure_text(error), sure=sure)
 
-def of_error(action: Action, error: BaseException) -> Outcome:
-    """The outcome of a tool that raised."""
-    error = cause_of(error)
-    if isinstance(error, ToolSuspended):
+    def now(self) -> datetime:
+        return self.histories.now()
+
+    async def record(
+        self, outcome: on.Outcome, *, join: Join | None = None, still_running: bool = False
+    ) -> tuple[History, bool]:
+        """Write the outcome, and say whether it moved the action. Only the write is ever tried again.
+
+        If the caller cannot wait any longer, a thread goes on trying for as long as the process lives. The
+        claim stays alive for a tool that is ``still_running``.
+        """
         try:
-            return Outcome("suspended", str(error.reason), {"details": to_json(error.details)})
-        except ValueError as problem:
-            return Outcome("failed", f"The details of ToolSuspended must be JSON: {problem}.")
-    if isinstance(error, OutcomeUnknown):
-        return Outcome("interrupted", str(error) or "The tool cannot tell whether its effect happened.")
-    if not isinstance(error, Exception):
-        return cut_off(action, f"{action.tool} was stopped by {type(error).__name__}", timed_out=False)
-    if _hit_a_cap(error):
-        return cut_off(action, str(error).rstrip("."), timed_out=True)
-    return Outcome("failed", failure_text(error))
+            with anyio.CancelScope(shield=True):
+                result = await self._keep_trying(outcome, PATIENCE, join, still_running)
+        except BaseException as error:
+            if isinstance(error, StoreError) or not isinstance(error, Exception):
+                in_background(lambda: self._keep_trying(outcome, math.inf, None, still_running))
+            else:
+                self.histories.store.drop(self.lease)
+            raise
+        return result
 
-
-def cause_of(error: BaseException) -> BaseException:
-    """The error that counts, among those of a task group in the tool. Doubt outweighs failure."""
-    while isinstance(error, BaseExceptionGroup):
-        error = next((e for e in error.exceptions if _is_doubt(e)), error.exceptions[0])
-    return error
-
-
-def failure_text(error: BaseException) -> str:
-    if isinstance(error, ToolError):
-        return str(error)
-    return error_text(error)
-
-
-async def of_value(
-    action: Action,
-    value: Any,
-    shape: Shape | None,
-    encode: Callable[[Any], Awaitable[Any]] | None = None,
-    **data: Any,
-) -> Outcome:
-    """The outcome of a tool that returned. Output that breaks its schema is not kept, and not quoted."""
-    try:
-        if shape and not isinstance(shape, JsonShape):
-            value = shape.validate(value)
-        if encode:
-            with anyio.CancelScope(shield=True):  # The effect is done, so its result must not be lost now.
-                value = await encode(value)
-        payload = to_json(value)
-        if isinstance(shape, JsonShape):
-            shape.validate(payload)
-    except Mismatch as mismatch:
-        problem = f"breaks its schema ({mismatch.describe(None)})"
-    except _Unfit as unfit:
-        problem = str(unfit)
-    except Exception as error:
-        problem = f"cannot be kept ({error_text(error)})"
-    else:
-        return Outcome("completed", "", {"payload": payload, **data})
-    return Outcome("failed", f"{action.tool} ran, but its output {problem}.", {"bad_output": True})
-
-
-class _Unfit(ValueError):
-    """A value cannot be stored."""
-
-
-def to_json(value: Any) -> Any:
-    """A copy of ``value`` made of JSON's types."""
-    try:
-        try:
-            text = dumps(value)
-        except (TypeError, ValueError):
-            from pydantic_core import to_json as encode
-
-            text = encode(value, inf_nan_mode="null").decode()
-        size = len(text) if text.isascii() else len(json.dumps(text))
-        if size > MAX_OUTPUT_BYTES:
-            raise _Unfit(f"takes {size:,} bytes, and the limit is {MAX_OUTPUT_BYTES:,}")
-        if type(value) is str:
-            return value
-        copy = (
-            json.loads(text, parse_constant=lambda _: None) if "NaN" in text or "Inf" in text else parse(text)
-        )
-        if text.count("{") + text.count("[") <= MAX_DEPTH or not too_deep(copy):
-            return copy
-    except RecursionError:
-        pass
-    raise _Unfit(f"nests more than {MAX_DEPTH} levels deep")
-
-
-async def record(ledger: Ledger, claimed: Action, lease: Lease, outcome: Outcome) -> tuple[Action, bool]:
-    """Write the outcome, and say whether it moved the action. Only the write is ever tried again.
-
-    If the caller cannot wait any longer, a thread goes on trying for as long as the process lives.
-    """
-
-    async def keep_trying(patience: float) -> tuple[Action, bool]:
+    async def _keep_trying(
+        self, outcome: on.Outcome, patience: float, join: Join | None, still_running: bool
+    ) -> tuple[History, bool]:
         deadline = time.monotonic() + patience
         waits = pauses(0.05, 2.0)
-        while True:
+        result = None
+        if join:
+            with suppress(Exception):  # The outcome must not depend on the caller's writes.
+                result = await self._write(self.history, outcome, join, still_running)
+        while result is None:
             try:
-                result = await _write(ledger, claimed, lease, outcome)
+                result = await self._write_alone(outcome, still_running)
             except StoreError as error:
                 if time.monotonic() > deadline:
                     raise StoreError(
-                        f"Action {claimed.id} ran, but its outcome is not recorded yet. Do not run it again: "
-                        f"the write is retried while this process lives. {error}"
+                        f"Action {self.history.id} ran, but its outcome is not recorded yet. Do not run it "
+                        f"again: the write is retried while this process lives. {error}"
                     ) from error
                 await anyio.sleep(next(waits))
-                continue
-            except Exception:
-                ledger.store._renewer.drop(lease)
-                raise
-            ledger.store._renewer.drop(lease)
-            return result
+        if not still_running:
+            self.histories.store.drop(self.lease)
+        return result
 
-    try:
-        with anyio.CancelScope(shield=True):
-            result = await keep_trying(PATIENCE)
-    except BaseException as error:
-        if isinstance(error, StoreError) or not isinstance(error, Exception):
-            in_background(lambda: keep_trying(float("inf")))
-        raise
-    return result
+    async def _write_alone(self, outcome: on.Outcome, still_running: bool) -> tuple[History, bool]:
+        history = self.history
+        while True:
+            try:
+                return await self._write(history, outcome, None, still_running)
+            except ConflictError:
+                history = await self.histories.load(history.id)
 
+    async def _write(
+        self, history: History, outcome: on.Outcome, join: Join | None, still_running: bool
+    ) -> tuple[History, bool]:
+        if any(_records(event, outcome) for event in history.events):
+            return history, False  # An earlier try at this write went through after all.
+        claimed = history.last(on.Claimed)
+        moves = claimed is not None and claimed.claim == outcome.claim and history.allows(outcome)
+        if not moves and still_running:
+            return history, False
+        after = history.then(outcome if moves else _as_late(outcome))
 
-async def _write(ledger: Ledger, action: Action, lease: Lease, outcome: Outcome) -> tuple[Action, bool]:
-    data = {**outcome.data, "claim": lease.token}
-    while True:
-        ends = [e for e in action._entries if e.data.get("claim") == lease.token and e.type != "claimed"]
-        if any(outcome.type in (entry.type, entry.data.get("outcome")) for entry in ends):
-            return action, False  # An earlier try at this write went through after all.
-        moves = action._claim == lease.token and action.phase in MOVES[outcome.type]
-        if moves:
-            after = then(action, outcome.type, ledger.now(), "kernel", outcome.reason, **data)
-        elif outcome.type in ("completed", "failed"):
-            after = then(
-                action, "late_outcome", ledger.now(), "kernel", outcome.reason, outcome=outcome.type, **data
-            )
-        else:
-            return action, False
-        try:
-            after = await ledger.save(after, also=lambda sql: leases.release(sql, lease))
-        except ConflictError:
-            action = await ledger.load(action.id)
-            continue
+        def work(tx: Transaction) -> Callable[[], object] | None:
+            write(tx, after, release=None if still_running else self.lease)
+            return join(tx, after.snapshot()) if join else None
+
+        if committed := await self.histories.store.transact(work):
+            committed()
         if not moves:
             logger.warning(
                 "Action %s is %s, but a late outcome says: %s.", after.id, after.phase, outcome.type
             )
-        return after, moves
+        return after.as_saved(), moves
+
+    def _outcome(self, kind: type[on.Outcome], reason: str) -> on.Outcome:
+        return kind(at=self.now(), claim=self.lease.token, reason=reason)
+
+    def _suspended(self, signal: ToolSuspended) -> on.Outcome:
+        try:
+            details = to_json(signal.details)
+        except ValueError as problem:
+            return self._outcome(on.Failed, f"The details of ToolSuspended must be JSON: {problem}.")
+        return on.Suspended(at=self.now(), claim=self.lease.token, reason=str(signal.reason), details=details)
 
 
-def lease_of(action: Action) -> Lease:
-    """The lease of the action's last claim, for an outcome that another process reports."""
-    return Lease(PREFIX + action.id, action._claim or "", 0)
+def _as_late(outcome: on.Outcome) -> on.LateOutcome:
+    payload = outcome.payload if isinstance(outcome, on.Completed) and not outcome.reason else None
+    return on.LateOutcome(
+        at=outcome.at, claim=outcome.claim, reason=outcome.reason, outcome=outcome.type, payload=payload
+    )
 
 
-def _is_doubt(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return any(map(_is_doubt, error.exceptions))
-    return isinstance(error, OutcomeUnknown) or _hit_a_cap(error)
-
-
-def _hit_a_cap(error: BaseException) -> bool:
-    from .._sandbox.result import SandboxLimitError
-
-    return isinstance(error, SandboxLimitError)
+def _records(event: on.ActionEvent, outcome: on.Outcome) -> bool:
+    """Whether ``event`` already records ``outcome``."""
+    if not isinstance(event, on.Outcome) or event.claim != outcome.claim:
+        return False
+    if isinstance(event, on.LateOutcome):
+        return event.outcome == outcome.type
+    # A tool that was cut off can go on, and end in doubt a second time.
+    return event.type == outcome.type and (event.type != "interrupted" or event.reason == outcome.reason)

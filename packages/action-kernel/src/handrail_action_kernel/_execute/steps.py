@@ -1,228 +1,168 @@
-"""Taking an action as far as it can go: gate, preconditions, claim, tool."""
+"""Taking an action as far as it can go: checks, claim, tool."""
 
 from __future__ import annotations
 
-import logging
-import weakref
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
-from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import anyio
 import anyio.lowlevel
 
-from .._actions.action import Action, Observation
-from .._actions.history import then
-from .._base.errors import ConflictError, DeclarationError, SandboxError
-from .._base.threads import in_thread
-from .._gate import protocol as _gate
-from .._ledger.ledger import Ledger
+from .._actions import events as on
+from .._actions.history import History
+from .._base.errors import ConflictError, DeclarationError
+from .._base.threads import in_background
+from .._ledger import repeats
+from .._ledger.histories import Histories
+from .._ledger.streams import PREFIX, write
 from .._store.database import pauses
-from .._store.store import Store
-from .._tools.context import ToolContext
-from .._tools.proposal import Job, added_by_caller, check_same, restore_inputs, validate_edit
-from .._tools.registry import output_shape
-from .._tools.tool import Tool
-from .attempt import Attempt, claim
+from .._store.holder import this_process
+from .._store.transaction import Transaction
+from .._tools.proposal import Job, check_same
+from .attempt import Attempt
+from .checks import Checks
+from .listeners import Listeners
+from .outcome import Claim
+from .runtime import Join, Runtime
+from .sandboxing import ToolSandbox
 
-if TYPE_CHECKING:
-    from .._sandbox import Sandbox
 
-logger = logging.getLogger("handrail_action_kernel")
-_FRESH = timedelta(seconds=60)  # For this long, `execute` trusts the allow that `arbitrate` has just had.
-_warned: weakref.WeakSet[Store] = weakref.WeakSet()
+class Overtaken(Exception):
+    """Another writer changed the action first, and no tool has started here."""
 
 
 @dataclass
 class Driver:
-    """The kernel's steps. Those that only decide leave their events unsaved, for one write to save."""
+    """The kernel's steps, each of which ends in a commit or raises ``Overtaken``."""
 
-    store: Store
-    clock: Callable[[], datetime]
-    gate: _gate.Gate | None
-    checker: _gate.Checker | None
-    sink: Callable[[Observation], Any] | None
-    on_pending: Callable[[Action], Any] | None
-    own_sandbox: Sandbox | None
-    root: Path
-    timeout: float
+    histories: Histories
+    checks: Checks
+    listeners: Listeners
 
-    @cached_property
-    def ledger(self) -> Ledger:
-        return Ledger(self.store, self.clock, self.announce)
-
-    async def drive(
-        self, action: Action, job: Job, *, execute: bool, deps: Any, extras: Mapping[str, Any] | None
-    ) -> Action:
+    async def drive(self, history: History, job: Job, runtime: Runtime) -> History:
         """Go on until the action has an outcome or waits for somebody. If another runs it, wait for that."""
         waits = pauses(0.005, 0.25)
         while True:
+            history = await self.histories.follow(history)
             try:
-                if action.replaced_by:
-                    action = await self.ledger.get(action.replaced_by)
-                elif action.phase == "executing" and execute:
+                if runtime.execute and history.phase == "executing":
                     await anyio.sleep(next(waits))
-                    action = await self.ledger.get(action.id)
-                elif action.phase == "proposed" and not execute:
-                    return await self.commit(await self.decide(action, job))
-                elif execute and self.may_run(action):
-                    return await self.run(action, job, deps, extras)
+                    history = await self.histories.get(history.id)
+                elif runtime.execute and self.may_run(history):
+                    return await self.run(history, job, runtime)
+                elif history.phase == "proposed":
+                    return await self.arbitrate(history, job, runtime.join)
                 else:
-                    return await self.commit(action)
+                    return await self.commit(history, job, runtime.join)
             except Overtaken:
-                action = await self.catch_up(action)
+                history = await self._catch_up(history)
 
-    async def catch_up(self, action: Action) -> Action:
-        """The ledger's version of an action that somebody else wrote first."""
-        recorded = await self.ledger.load(action.id)
-        if not action._saved:
-            check_same(recorded, action)
-        return await self.ledger.refresh(recorded)
+    def may_run(self, history: History) -> bool:
+        """Whether a call would go on to the gate and the tool."""
+        if history.phase == "unknown":
+            return history.declaration.idempotent and not self.histories.is_overdue(history)
+        return history.phase in ("proposed", "approved")
 
-    async def decide(self, action: Action, job: Job) -> Action:
-        """The action after the gate."""
-        tool = job.tool
-        if tool is None:
-            return self._reject(
-                action, f"The tool {action.tool} is no longer there, so the call did not run."
-            )
-        if tool.fingerprint != action.declaration.fingerprint:
-            return self._reject(
-                action,
-                f"The declaration of {tool.name} has changed since this call was made. Make the call again.",
-            )
-        if action.phase == "proposed" and action.replaces:
-            action = validate_edit(action, job, tool, self.clock())
-            if action.phase == "rejected":
-                return action
-        elif job.allowed_at_seq == len(action._entries) and self.clock() - action._entries[-1].at < _FRESH:
-            return action
-        decision = await _gate.decide(self.gate, action, self.timeout)
-        return _gate.after_decision(action, decision, self.clock(), tool.input_schema)
+    async def arbitrate(self, history: History, job: Job, join: Join | None = None) -> History:
+        """Ask the gate, and record its decision."""
+        return await self.commit(await self.checks.decide(history, job), job, join)
 
-    async def clear(self, action: Action, job: Job) -> tuple[Action, bool]:
-        """The action after every check that comes before a claim, and whether it passed them all."""
-        action = await self.decide(action, job)
-        if action._entries[-1].type != "allowed" or job.tool is None:
-            return action, False
-        if problem := await self._obstacle(action, job, job.tool):
-            return self._reject(action, problem), False
-        for precondition in action.contract.preconditions:
-            if precondition.must_revalidate_at_execution:
-                own = None if precondition in added_by_caller(action) else job.tool.precondition_checker
-                problem, found = await _gate.check(own or self.checker, precondition, action, self.timeout)
-                result = {"check_id": precondition.check_id, "holds": not problem, "found": found}
-                action = then(action, "checked", self.clock(), "kernel", problem, **result)
-                if problem:
-                    return self._reject(action, problem), False
-        if self.ledger.is_overdue(action):
-            return action if action.phase == "unknown" else self.ledger.expire(action), False
-        return action, True
-
-    async def run(self, action: Action, job: Job, deps: Any, extras: Mapping[str, Any] | None) -> Action:
+    async def run(self, history: History, job: Job, runtime: Runtime) -> History:
         """Check, claim and run the action, or record why not."""
         if job.tool and job.tool.execute is None:
             raise DeclarationError(
                 f"Tool {job.tool.name!r} has no execute=. Only its host runs it: see hand_off."
             )
-        action, cleared = await self.clear(action, job)
-        if not cleared or job.tool is None:
-            return await self.commit(action)
-        ctx = ToolContext(
-            tool=job.tool,
-            action_id=action.id,
-            user_id=action.user_id,
-            deps=deps,
-            extras=extras,
-            sandbox=self.sandbox,
-        )
+        if history.phase == "unknown" and await self.histories.is_running(history.id):
+            return history  # Its last try was cut off, but has not ended.
+        history, passed = await self.checks.before_claim(history, job)
+        if not passed or job.tool is None:
+            return await self.commit(history, job, runtime.join)
         await anyio.lowlevel.checkpoint()  # Others get a turn, and a cancelled caller claims nothing.
-        try:
-            action, lease = await claim(self.ledger, action)
-        except ConflictError:
-            raise Overtaken from None
-        return await Attempt(self.ledger, action, lease, job, ctx, self.announce).run()
+        claim = await self._claim(history, runtime.join)
+        if claim is None:
+            return await self._hold_back(history, job, runtime.join)
+        sandbox = ToolSandbox(job.tool, self.checks.sandbox)
+        return await Attempt(claim, job, runtime, sandbox, self.listeners.announce).run()
 
-    async def hand_off(self, action: Action, job: Job, seconds: float) -> Action:
+    async def hand_off(self, history: History, job: Job, seconds: float, host_decides: bool) -> History:
         """Check and claim the action for a host that runs the tool itself, or record why not."""
-        action, cleared = await self.clear(action, job)
-        if not cleared:
-            return await self.commit(action)
-        try:
-            return (await claim(self.ledger, action, for_host=seconds))[0]
-        except ConflictError:
-            raise Overtaken from None
+        history, passed = await self.checks.before_claim(history, job, host_decides=host_decides)
+        if not passed:
+            return await self.commit(history, job)
+        claim = await self._claim(history, None, for_host=seconds)
+        return claim.history if claim else await self._hold_back(history, job, None)
 
-    async def commit(self, action: Action) -> Action:
+    async def commit(self, history: History, job: Job, join: Join | None = None) -> History:
         """Save what is unsaved, and tell the listeners if the action now waits for a person."""
-        if action._saved == len(action._entries):
-            return action
+        if history.saved == len(history.events):
+            return history
+        history = await self.checks.before_waiting(history, job)
+        await self._transact(history, lambda tx: write(tx, history), join)
+        if history.phase == "pending_approval":
+            await self.listeners.announce(history)
+        return history.as_saved()
+
+    async def _claim(
+        self, history: History, join: Join | None, for_host: float | None = None
+    ) -> Claim | None:
+        """Put the claim on disk with all that led to it, unless an equal call stands in its way."""
+        lease = self.histories.store.new_lease(PREFIX + history.id, for_host)
+        if for_host is None:
+            event = on.Claimed(at=self.histories.now(), claim=lease.token, process=this_process())
+        else:
+            event = on.Claimed(at=self.histories.now(), claim=lease.token, handed_off=True)
+        claimed = history.then(event)
+        claim = Claim(self.histories, claimed.as_saved(), lease)
+
+        def work(tx: Transaction) -> None:
+            repeats.pass_or_raise(tx, claimed)
+            write(tx, claimed, claim=lease, outlives_process=for_host is not None)
+
+        def give_back() -> None:
+            in_background(lambda: claim.record(claim.never_started()))
+
         try:
-            action = await self.ledger.save(action)
-        except ConflictError:
-            raise Overtaken from None
-        if action.phase == "pending_approval":
-            await self.announce(action)
-        return action
+            await self._transact(claimed, work, join, give_back)
+        except repeats.RepeatError:
+            return None
+        return claim
 
-    async def announce(self, action: Action) -> None:
-        """Tell the listeners of a phase that is already in the ledger."""
-        if action.phase in ("pending_approval", "unknown"):
-            if self.store.url is None and self.store not in _warned:
-                _warned.add(self.store)
-                logger.warning(
-                    "Action %s waits for a person, but the store is in memory and ends with this process. "
-                    "Pass store='sqlite:///ledger.db' to keep it.",
-                    action.id,
-                )
-            if self.on_pending:
-                await _gate.notify("on_pending", self.on_pending, action, action, self.timeout)
-        elif action.observation and self.sink:
-            from copy import deepcopy
+    async def _hold_back(self, history: History, job: Job, join: Join | None) -> History:
+        """Record why an action that passed its checks was not claimed."""
+        held = await repeats.question(self.histories, history)
+        if held.phase == "approved":
+            running = await repeats.still_running(self.histories, history)
+            if running is None:
+                raise Overtaken  # The equal call has been settled since.
+            reason = f"The same call (action {running}) still runs, so this one was not started."
+            held = self.checks.reject(history, reason)
+        return await self.commit(held, job, join)
 
-            copy = replace(action.observation, payload=deepcopy(action.observation.payload))
-            await _gate.notify("The observation sink", self.sink, copy, action, self.timeout)
-
-    def sandbox(self) -> Sandbox:
-        """The caller's sandbox, with the store hidden and the policy read-only."""
-        from .._sandbox import Sandbox
-
-        base = self.own_sandbox or Sandbox(root=self.root)
-        file = self.store.path and self.store.path.resolve()
-        hidden = [Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm", "-journal")] if file else []
-        return replace(
-            base, hidden=(*base.hidden, *hidden), protected=(*base.protected, *_gate.files_of(self.gate))
-        )
-
-    async def _obstacle(self, action: Action, job: Job, tool: Tool) -> str | None:
-        output_shape(tool)
-        if not restore_inputs(action, job, tool):
-            return (
-                f"Validation no longer gives {tool.name} the inputs that the gate saw. Make the call again."
-            )
-        if tool.isolate:
-            from .._sandbox import check
-
+    async def _transact(
+        self,
+        history: History,
+        work: Callable[[Transaction], None],
+        join: Join | None,
+        orphaned: Callable[[], object] | None = None,
+    ) -> None:
+        def both(tx: Transaction) -> Callable[[], object] | None:
+            committed = join(tx, history.snapshot()) if join else None
             try:
-                await in_thread(lambda: check(self.sandbox(), tool))
-            except SandboxError as error:
-                return str(error)
-        return None
+                work(tx)
+            except ConflictError:
+                raise Overtaken from None
+            return committed
 
-    def may_run(self, action: Action) -> bool:
-        """Whether a call would go on to the gate and the tool."""
-        if action.phase == "unknown":
-            return action.declaration.idempotent and not self.ledger.is_overdue(action)
-        return action.phase in ("proposed", "approved")
+        if committed := await self.histories.store.transact(both, orphaned=orphaned):
+            committed()
 
-    def _reject(self, action: Action, reason: str) -> Action:
-        if action.phase == "unknown":
-            reason = f"The outcome of an earlier try is unknown, and it cannot run again. {reason}"
-        return then(action, "rejected", self.clock(), "kernel", reason)
-
-
-class Overtaken(Exception):
-    """Another writer changed the action first, and no tool has started here."""
+    async def _catch_up(self, history: History) -> History:
+        """The ledger's version of an action whose write did not go through."""
+        if history.saved:
+            return await self.histories.get(history.id)
+        recorded = await self.histories.find(history.id)
+        if recorded is None:
+            return history
+        check_same(recorded, history)
+        return await self.histories.refresh(recorded)

@@ -7,138 +7,165 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from .._actions import events as on
 from .._actions.action import Action, action_id
-from .._actions.history import Entry, describe_inputs, fold, then, wrong_phase
+from .._actions.errors import PhaseError, wrong_phase
+from .._actions.history import History
 from .._actions.phases import MOVES
-from .._actions.secrets import unmask
+from .._actions.secrets import redact, unmask
 from .._actions.values import freeze
-from .._base.errors import ApprovalError, ConflictError, InputError
+from .._base.errors import ApprovalError, ConflictError, InputError, LeaseHeldError
 from .._base.json import canonical
-from .._store.rows import stamp
-from .._tools.proposal import Checked, added_by_caller, check_against, check_inputs
+from .._tools.inputs import CheckedInputs
+from .._tools.proposal import check_edit, recorded_schema
 from .._tools.tool import Tool
-from .ledger import Ledger
+from .histories import Histories
 
 
-async def approve(ledger: Ledger, id: str, by: str, reason: str | None) -> Action:
+def why_not(
+    action: Action, person: str, groups: tuple[str, ...] = (), *, denying: bool = False
+) -> str | None:
+    """Why ``person`` may not decide the action, or ``None`` if they may."""
+    # An undo is proposed by a person, in their own name.
+    makers = action.agents if action.undoes else (action.proposed_by, *action.agents)
+    if not denying and person in makers:
+        return f"{person!r} made this call, and no agent decides its own action. Ask a person."
+    approvers = action.decision.approvers if action.decision else None
+    if approvers is not None and person not in approvers:
+        return f"{person!r} may not decide action {action.id}. Its approvers: {', '.join(approvers)}."
+    return None
+
+
+async def approve(
+    histories: Histories, id: str, by: str, groups: tuple[str, ...], reason: str | None
+) -> History:
     """Approve a pending action."""
-    return await _decide(ledger, id, "approved", by, _told(f"Approved by {by}", reason))
+    event = on.Approved(at=histories.now(), by=by, reason=_told(f"Approved by {by}", reason), groups=groups)
+    return await _decide(histories, id, event, groups)
 
 
-async def deny(ledger: Ledger, id: str, by: str, reason: str | None) -> Action:
+async def deny(
+    histories: Histories, id: str, by: str, groups: tuple[str, ...], reason: str | None
+) -> History:
     """Deny a pending action."""
-    return await _decide(ledger, id, "denied", by, _told(f"Denied by {by}", reason))
+    event = on.Denied(at=histories.now(), by=by, reason=_told(f"Denied by {by}", reason))
+    return await _decide(histories, id, event, groups)
 
 
-async def settle(ledger: Ledger, id: str, happened: bool, by: str, reason: str | None) -> Action:
+async def settle(
+    histories: Histories, id: str, happened: bool, by: str, groups: tuple[str, ...], reason: str | None
+) -> History:
     """Close an action whose outcome is unknown."""
     if not isinstance(happened, bool):
         raise ApprovalError(f"happened is True or False, not {happened!r}.")
-    event, finding = (
-        ("settled_happened", "happened") if happened else ("settled_not_happened", "did not happen")
-    )
-    return await _decide(
-        ledger, id, event, by, _told(f"Its outcome was lost. {by} found that it {finding}", reason)
-    )
+    kind = on.SettledHappened if happened else on.SettledNotHappened
+    finding = "happened" if happened else "did not happen"
+    told = _told(f"Its outcome was lost. {by} found that it {finding}", reason)
+    try:
+        return await _decide(histories, id, kind(at=histories.now(), by=by, reason=told), groups)
+    except LeaseHeldError:
+        raise PhaseError(
+            f"The tool of action {id} still runs, so its effect may yet happen. Its outcome will be recorded "
+            "when it ends. If it never does, stop its process and settle the action then.",
+            (await histories.load(id)).snapshot(),
+        ) from None
 
 
-async def cancel(ledger: Ledger, id: str, by: str, reason: str | None) -> Action:
+async def cancel(histories: Histories, id: str, by: str, reason: str | None) -> History:
     """Withdraw an action that would otherwise run."""
     _check_named(by)
+    why = _told(f"Cancelled by {by}", reason)
 
-    def step(action: Action) -> Action:
-        why = _told(f"Cancelled by {by}", reason)
-        if action.phase in MOVES["cancelled"]:
-            return then(action, "cancelled", ledger.now(), by, why)
-        if action.phase == "unknown" and action.declaration.idempotent:
-            return then(
-                action, "abandoned", ledger.now(), by, f"{why} An earlier try may have had its effect."
-            )
-        return action
+    def step(history: History) -> History:
+        if history.allows(on.Cancelled):
+            return history.then(on.Cancelled(at=histories.now(), by=by, reason=why))
+        if history.phase == "unknown" and history.declaration.idempotent:
+            told = f"{why} An earlier try may have had its effect."
+            return history.then(on.Abandoned(at=histories.now(), by=by, reason=told))
+        return history
 
-    action = await _change(ledger, id, step)
-    return await cancel(ledger, action.replaced_by, by, reason) if action.replaced_by else action
+    history = await _change(histories, id, step)
+    return await cancel(histories, history.replaced_by, by, reason) if history.replaced_by else history
 
 
 async def edit(
-    ledger: Ledger,
+    histories: Histories,
     id: str,
     by: str,
+    groups: tuple[str, ...],
     reason: str | None,
     inputs: Any,
-    find_tool: Callable[[Action], Tool | None],
-) -> Action:
+    find_tool: Callable[[History], Tool | None],
+) -> History:
     """Replace a pending action with a proposal that has other inputs, and that ``by`` approves."""
     while True:
-        action = await ledger.get(id)
-        _check_may_decide(action, "approved", by)
+        history = await histories.get(id)
+        action = history.snapshot()
+        _check_may_decide(action, on.Approved.type, by, groups)
         edited = unmask(json.loads(freeze(inputs, [])), action.shown_inputs, action.inputs)
         if canonical(edited) == canonical(action.inputs):
-            return await approve(ledger, id, by, reason)
-        checked = _check_edit(action, edited, find_tool(action))
+            return await approve(histories, id, by, groups, reason)
+        checked = check_edit(history, edited, find_tool(history))
         if checked.problem:
             raise InputError(checked.problem)
-        new = _replacement(ledger, action, checked, by)
-        why = _told(f"{by} edited the inputs, which made action {new.id}", reason)
-        old = then(action, "replaced", ledger.now(), by, why, replaced_by=new.id)
+        new = _replacement(histories, history, checked, by, groups)
+        why = redact(_told(f"{by} edited the inputs, which made action {new.id}", reason), new.inputs.secrets)
+        old = history.then(on.Replaced(at=histories.now(), by=by, reason=why, replaced_by=new.id))
         try:
-            return await ledger.save(new, also=ledger.appending(old))
+            return await histories.save(new, replaced=old)
         except ConflictError:
             continue
 
 
-def _check_edit(action: Action, edited: Any, tool: Tool | None) -> Checked:
-    if tool and tool.fingerprint == action.declaration.fingerprint:
-        secret = action.contract.data_sensitivity == "secret"
-        return check_inputs(
-            tool.name, tool._input, edited, marked=tool._has_secrets, all_secret=secret, known=action._secrets
-        )
-    schemas = [entry.data["input_schema"] for entry in action._entries if "input_schema" in entry.data]
-    return check_against(schemas[-1] if schemas else None, action, edited)
+def _replacement(
+    histories: Histories, old: History, checked: CheckedInputs, by: str, groups: tuple[str, ...]
+) -> History:
+    declaration = replace(old.declaration, input_schema=recorded_schema(old))
+    proposal = replace(
+        old.proposal,
+        at=histories.now(),
+        id=action_id(None),
+        declaration=declaration,
+        # The tool's own preconditions were made from the old inputs. Validation makes them anew.
+        contract=replace(old.contract, preconditions=old.proposal.added),
+        inputs=checked.inputs,
+        given=checked.given,
+        replaces=old.id,
+        retries=None,
+        edited_by=by,
+        groups=groups,
+        expires_at=old.expires_at,
+    )
+    new = History.of([proposal])
+    return new.then(on.Noted(at=proposal.at, said=old.said)) if old.said else new
 
 
-def _replacement(ledger: Ledger, action: Action, checked: Checked, by: str) -> Action:
-    first = action._entries[0]
-    # The tool's own preconditions were made from the old inputs. Validation makes them anew.
-    terms = replace(action.contract, preconditions=added_by_caller(action))
-    data, sealed = describe_inputs(checked.inputs, checked.shown, terms, checked.given)
-    if "added" in first.sealed:
-        sealed["added"] = first.sealed["added"]
-    kept = {name: value for name, value in first.data.items() if name != "sealed"}
-    expires = action.expires_at and stamp(action.expires_at)
-    data = {**kept, **data, "replaces": action.id, "edited_by": by, "expires_at": expires}
-    return fold(action_id(None), action.user_id, [Entry("proposed", first.by, ledger.now(), data, sealed)], 0)
+async def _decide(histories: Histories, id: str, event: on.ActionEvent, groups: tuple[str, ...]) -> History:
+    def step(history: History) -> History:
+        _check_may_decide(history.snapshot(), event.type, event.by, groups)
+        return history.then(event)
+
+    return await _change(histories, id, step, evict=isinstance(event, on.SettledNotHappened))
 
 
-async def _decide(ledger: Ledger, id: str, event: str, by: str, reason: str) -> Action:
-    def step(action: Action) -> Action:
-        _check_may_decide(action, event, by)
-        return then(action, event, ledger.now(), by, reason)
-
-    return await _change(ledger, id, step)
-
-
-async def _change(ledger: Ledger, id: str, step: Callable[[Action], Action]) -> Action:
+async def _change(
+    histories: Histories, id: str, step: Callable[[History], History], *, evict: bool = False
+) -> History:
     while True:
-        before = await ledger.get(id)
+        before = await histories.get(id)
         after = step(before)
         try:
-            return before if after is before else await ledger.save(after)
+            return before if after is before else await histories.save(after, evict=evict)
         except ConflictError:
             continue
 
 
-def _check_may_decide(action: Action, event: str, by: str) -> None:
+def _check_may_decide(action: Action, event: str, by: Any, groups: tuple[str, ...]) -> None:
     _check_named(by)
     if action.phase not in MOVES[event]:
         raise wrong_phase(action, event.partition("_")[0], *MOVES[event])
-    if event != "denied" and by in (action.proposed_by, *action.agents):
-        raise ApprovalError(f"{by!r} made this call, and no agent decides its own action. Ask a person.")
-    approvers = action.decision.approvers if action.decision else None
-    if approvers is not None and by not in approvers:
-        raise ApprovalError(
-            f"{by!r} may not decide action {action.id}. Its approvers: {', '.join(approvers)}."
-        )
+    if problem := why_not(action, by, groups, denying=event == on.Denied.type):
+        raise ApprovalError(problem)
 
 
 def _check_named(by: str) -> None:

@@ -1,196 +1,269 @@
-"""Actions in the store: one stream each, changed only by compare-and-set."""
+"""The ledger: reading actions, deciding them and waiting for them, from any process."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from datetime import UTC, datetime
 from types import EllipsisType
-from typing import Any
+from typing import Any, Self
+
+import anyio
 
 from .._actions.action import Action
-from .._actions.history import Entry, changed, fold, then
-from .._actions.phases import MOVES
-from .._base.errors import ActionNotFoundError, ConflictError, LeaseHeldError
-from .._store import format1, leases
-from .._store.database import Sql
-from .._store.errors import damaged
+from .._actions.contract import check_choice
+from .._actions.history import History
+from .._actions.phases import NEED_A_PERSON, PHASES
+from .._base.blocking import block_on
+from .._base.errors import DeclarationError
+from .._store.location import default_store
 from .._store.query import Query
-from .._store.rows import Event, NewEvent
+from .._store.rows import Event
 from .._store.store import Store
-from .._store.transaction import Reader, Transaction
+from .._tools.tool import Tool
+from . import approvals, finding, watching
+from .histories import Histories
+from .streams import PREFIX, read_many
 
-PREFIX = leases.ACTIONS
-_PAGE = 200
-# An action shows the phase on the left once somebody notices that its time or its process has run out.
-_MAY_BECOME = {
-    "unknown": ("executing",),
-    "approved": ("executing",),
-    "expired": ("proposed", "pending_approval", "approved", "executing"),
-}
-
-
-def is_safe_to_repeat(action: Action) -> bool:
-    """Whether a try that was cut off leaves nothing to wonder about."""
-    return action.declaration.idempotent and not has_effects(action)
-
-
-def has_effects(action: Action) -> bool:
-    """Whether the tool may have changed something."""
-    return bool(action.contract.effects) or action.declaration.undeclared
+StoreLike = Store | str | os.PathLike[str] | None
 
 
 class Ledger:
-    """Reads and writes actions."""
+    """The actions in a store. It has no gate and no tools, so it can run nothing.
 
-    def __init__(
-        self, store: Store, clock: Callable[[], datetime], on_unknown: Callable[[Action], Any]
-    ) -> None:
+    With no ``store``, it opens the commands': ``HANDRAIL_STORE``, else a file in the user's state folder.
+    """
+
+    def __init__(self, store: StoreLike = None, *, clock: Callable[[], datetime] | None = None) -> None:
+        if clock is not None and not callable(clock):
+            raise DeclarationError(f"clock is a function, not {type(clock).__name__}.")
+        self._owns_store = not isinstance(store, Store)
+        if not isinstance(store, Store):
+            store = Store(default_store() if store is None else store)
         self.store = store
-        self.now = clock
-        self._database = store._database
-        self._on_unknown = on_unknown
+        self._histories = Histories(store, clock or _now)
 
-    async def find(self, id: str) -> Action | None:
-        """The action as it was last written, if it was."""
-        if not isinstance(id, str) or not id.isalnum() or len(id) > 100:
-            return None
-        rows = await self.store.read(PREFIX + id)
-        return _to_action(rows) if rows else None
+    async def get(self, action_id: str) -> Action:
+        """An action as it is now, or ``ActionNotFoundError``."""
+        return (await self._histories.get(action_id)).snapshot()
 
-    async def load(self, id: str) -> Action:
-        """The action as it was last written."""
-        if found := await self.find(id):
-            return found
-        hint = (
-            "Pass its .id." if isinstance(id, Action) else "Check the id, and that this is the right store."
-        )
-        raise ActionNotFoundError(f"The store {self._database.name} has no action {id!r}. {hint}")
+    async def find(self, action_id: str) -> Action | None:
+        """An action as it is now, if there is one."""
+        history = await self._histories.find(action_id)
+        return (await self._histories.refresh(history)).snapshot() if history else None
 
-    async def get(self, id: str) -> Action:
-        """The action as it is now."""
-        return await self.refresh(await self.load(id))
+    async def get_many(self, action_ids: Iterable[str]) -> list[Action]:
+        """Several actions as they are now, in one read. One that is missing or damaged is left out."""
+        ids = list(action_ids)
+        found = await self.store.view(lambda reader: read_many(reader, ids))
+        return [(await self._histories.refresh(history)).snapshot() for history in found]
 
-    async def refresh(self, action: Action) -> Action:
-        """Record that an action's approval has expired or that its claim has lapsed, if either is so."""
-        while True:
-            name = PREFIX + action.id
-            try:
-                if self.is_overdue(action) and action.phase in MOVES["expired"]:
-                    action = await self.save(self.expire(action))
-                elif action.phase == "executing" and not await self.store.is_leased(name):
-                    action = await self.save(self._lapse(action), evict=True)
-                    if action.phase == "unknown":
-                        await self._on_unknown(action)
-                else:
-                    return action
-            except (ConflictError, LeaseHeldError):
-                action = await self.load(action.id)
+    async def latest(self, action_id: str) -> Action | None:
+        """The action, or the last edit or new try that has taken its place. ``None`` if there is none."""
+        versions = await self.versions(action_id)
+        return versions[-1] if versions else None
 
-    def is_overdue(self, action: Action) -> bool:
-        """Whether the time for an approval has passed."""
-        return action.expires_at is not None and self.now() >= action.expires_at
-
-    def expire(self, action: Action) -> Action:
-        """The action once its approval has run out."""
-        what = "The request for approval" if action.phase == "pending_approval" else "The approval"
-        return then(action, "expired", self.now(), "kernel", f"{what} expired, so the action did not run.")
-
-    async def save(
-        self,
-        action: Action,
-        *,
-        also: Callable[[Sql], object] | None = None,
-        orphaned: Callable[[], object] | None = None,
-        evict: bool = False,
-    ) -> Action:
-        """Run ``also`` and write the new events in one synced transaction, or raise ``ConflictError``."""
-
-        def write(tx: Transaction) -> None:
-            _append(tx, action, evict)
-            if also:
-                also(tx.sql)
-
-        await self.store.transact(write, orphaned=orphaned)
-        return saved(action)
-
-    def appending(self, action: Action) -> Callable[[Sql], object]:
-        """The part of a transaction that writes the action's new events."""
-
-        def write(sql: Sql) -> None:
-            tx = Transaction(sql)
-            _append(tx, action, False)
-            tx._flush()
-
-        return write
-
-    async def search(
-        self,
-        phases: Sequence[str] = (),
-        *,
-        tool: str | None = None,
-        user_id: str | EllipsisType | None = ...,
-        labels: Mapping[str, str] | None = None,
-        limit: int | None = None,
-        before: str | None = None,
-    ) -> list[Action]:
-        """The actions that fit, as they are now, newest first."""
-        stored = [stored for phase in phases for stored in (phase, *_MAY_BECOME.get(phase, ()))]
-        query = Query(phases=stored, tool=tool, user_id=user_id, labels=labels)
-        cursor = str(await self._position(before)) if before else None
+    async def versions(self, action_id: str) -> list[Action]:
+        """The action, then each edit or new try that followed it."""
         found: list[Action] = []
-
-        def read(reader: Reader) -> tuple[list[list[Event]], str | None]:
-            page = reader.search(query, min(_PAGE, limit - len(found)) if limit else _PAGE, cursor)
-            return list(reader.read_many(row.name for row in page.rows).values()), page.cursor
-
-        while limit is None or len(found) < limit:
-            histories, cursor = await self.store.view(read)
-            for events in histories:
-                action = await self._refresh_if_there(_to_action(events))
-                if not phases or action.phase in phases:
-                    found.append(action)
-            if not cursor:
-                break
+        next_id: str | None = action_id
+        while next_id and (action := await self.find(next_id)):
+            found.append(action)
+            next_id = action.replaced_by
         return found
 
-    async def _refresh_if_there(self, action: Action) -> Action:
-        try:
-            return await self.refresh(action)
-        except ActionNotFoundError:  # Its user was deleted since the page was read.
-            return action
+    async def pending(self) -> list[Action]:
+        """The actions that need a person, "pending_approval" and "unknown", oldest first."""
+        found = finding.search(self._histories, Query(phases=NEED_A_PERSON, order="oldest"))
+        return [history.snapshot() async for history in found]
 
-    async def _position(self, id: str) -> int:
-        await self.load(id)
-        query = "SELECT max(id) FROM handrail_streams WHERE name = ?"
-        return (await self._database.read(lambda sql: sql.rows(query, (PREFIX + id,))))[0][0] or 0
+    async def actions(
+        self,
+        *,
+        phase: str | Iterable[str] = (),
+        tool: str | None = None,
+        user_id: str | EllipsisType | None = ...,
+        session_id: str | None = None,
+        run_id: str | None = None,
+        parent: str | EllipsisType | None = ...,
+        labels: Mapping[str, str] | None = None,
+        limit: int | None = 100,
+        before: str | None = None,
+    ) -> list[Action]:
+        """Recorded actions, newest first. For the next page, pass the last one's id as ``before``."""
+        phases = (phase,) if isinstance(phase, str) else tuple(phase or ())
+        for name in phases:
+            check_choice("phase", name, PHASES)
+        query = Query(
+            phases=phases,
+            tool=tool,
+            user_id=user_id,
+            session_id=session_id,
+            run_id=run_id,
+            parent=parent,
+            labels=labels,
+        )
+        cursor = await self._cursor_after(before) if before else None
+        return [history.snapshot() async for history in finding.search(self._histories, query, limit, cursor)]
 
-    def _lapse(self, action: Action) -> Action:
-        cause = "The process that ran it died or fell silent"
-        if is_safe_to_repeat(action):
-            return then(
-                action, "released", self.now(), "kernel", f"{cause}. It has no effects, and can run again."
-            )
-        return then(action, "interrupted", self.now(), "kernel", f"{cause}, so its outcome is unknown.")
+    async def history(self, action_id: str) -> list[Event]:
+        """An action's events, with who, when and why. Secrets are redacted."""
+        return await self.store.read(PREFIX + (await self._histories.get(action_id)).id)
+
+    def watch(self, *, every: float = 1.0) -> AsyncIterator[watching.Changes]:
+        """What has come to need a person and what has been decided, by any process, every so many seconds."""
+        return watching.watch(self._histories, None, every)
+
+    async def wait(self, *action_ids: str, timeout: float | None = None, every: float = 0.2) -> Action:
+        """Wait until one of the actions no longer needs a person, and return it, or the edit made of it.
+
+        After ``timeout`` seconds, return the first as it is.
+        """
+        if not action_ids:
+            raise DeclarationError("wait takes the id of at least one action.")
+        actions = [await self._current(id) for id in action_ids]
+        with anyio.move_on_after(timeout):
+            while all(action.phase in NEED_A_PERSON for action in actions):
+                ids = frozenset(action.id for action in actions)
+                async for changes in watching.watch(self._histories, ids, every):
+                    if changes.waiting != ids:
+                        break
+                actions = [await self._current(action.id) for action in actions]
+        return next((action for action in actions if action.phase not in NEED_A_PERSON), actions[0])
+
+    def why_not(self, action: Action, person: str, groups: Iterable[str] = ()) -> str | None:
+        """Why ``person`` may not approve or settle the action, or ``None`` if they may."""
+        return approvals.why_not(action, person, _names(groups))
+
+    async def approve(
+        self,
+        action_id: str,
+        *,
+        approver_id: str,
+        reason: str | None = None,
+        inputs: Any = None,
+        groups: Iterable[str] = (),
+    ) -> Action:
+        """Approve a pending action. Other ``inputs`` make and return a new one, which meets the gate anew."""
+        who = approver_id, _names(groups)
+        if inputs is None:
+            return (await approvals.approve(self._histories, action_id, *who, reason)).snapshot()
+        new = await approvals.edit(self._histories, action_id, *who, reason, inputs, self._tool_of)
+        return await self._after_edit(new)
+
+    async def deny(
+        self, action_id: str, *, approver_id: str, reason: str | None = None, groups: Iterable[str] = ()
+    ) -> Action:
+        """Reject a pending action."""
+        return (
+            await approvals.deny(self._histories, action_id, approver_id, _names(groups), reason)
+        ).snapshot()
+
+    async def settle(
+        self,
+        action_id: str,
+        *,
+        happened: bool,
+        by: str,
+        reason: str | None = None,
+        groups: Iterable[str] = (),
+    ) -> Action:
+        """Close an "unknown" action: "completed" if its effect happened, else "failed". It is over."""
+        settled = await approvals.settle(self._histories, action_id, happened, by, _names(groups), reason)
+        return settled.snapshot()
+
+    async def cancel(self, action_id: str, *, by: str, reason: str | None = None) -> Action:
+        """Withdraw an action that a later call would run. Any other comes back as it is."""
+        return (await approvals.cancel(self._histories, action_id, by, reason)).snapshot()
+
+    def get_sync(self, action_id: str) -> Action:
+        """``get`` for plain code."""
+        return block_on(self.get(action_id))
+
+    def pending_sync(self) -> list[Action]:
+        """``pending`` for plain code."""
+        return block_on(self.pending())
+
+    def wait_sync(self, *action_ids: str, timeout: float | None = None) -> Action:
+        """``wait`` for plain code."""
+        return block_on(self.wait(*action_ids, timeout=timeout))
+
+    def approve_sync(
+        self,
+        action_id: str,
+        *,
+        approver_id: str,
+        reason: str | None = None,
+        inputs: Any = None,
+        groups: Iterable[str] = (),
+    ) -> Action:
+        """``approve`` for plain code."""
+        return block_on(
+            self.approve(action_id, approver_id=approver_id, reason=reason, inputs=inputs, groups=groups)
+        )
+
+    def deny_sync(
+        self, action_id: str, *, approver_id: str, reason: str | None = None, groups: Iterable[str] = ()
+    ) -> Action:
+        """``deny`` for plain code."""
+        return block_on(self.deny(action_id, approver_id=approver_id, reason=reason, groups=groups))
+
+    def settle_sync(
+        self,
+        action_id: str,
+        *,
+        happened: bool,
+        by: str,
+        reason: str | None = None,
+        groups: Iterable[str] = (),
+    ) -> Action:
+        """``settle`` for plain code."""
+        return block_on(self.settle(action_id, happened=happened, by=by, reason=reason, groups=groups))
+
+    def cancel_sync(self, action_id: str, *, by: str, reason: str | None = None) -> Action:
+        """``cancel`` for plain code."""
+        return block_on(self.cancel(action_id, by=by, reason=reason))
+
+    async def aclose(self) -> None:
+        """Close the store, if it was opened here."""
+        if self._owns_store:
+            await self.store.aclose()
+
+    def close(self) -> None:
+        """``aclose`` for plain code."""
+        block_on(self.aclose())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *details: object) -> None:
+        await self.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def _tool_of(self, history: History) -> Tool | None:
+        return None
+
+    async def _after_edit(self, new: History) -> Action:
+        return new.snapshot()
+
+    async def _current(self, action_id: str) -> Action:
+        return (await self._histories.follow(await self._histories.get(action_id))).snapshot()
+
+    async def _cursor_after(self, action_id: str) -> str:
+        row = await self.store.view(lambda reader: reader.head(f"{PREFIX}{action_id}"))
+        if row is None:
+            raise self._histories.not_found(action_id)
+        return str(row.position)
 
 
-def saved(action: Action) -> Action:
-    """The action once its events are in the ledger."""
-    return changed(action, _saved=len(action._entries))
+def _now() -> datetime:
+    return datetime.now(UTC)
 
 
-def _append(tx: Transaction, action: Action, evict: bool) -> None:
-    events = []
-    for entry in action._entries[action._saved :]:
-        event = Event("", 0, entry.type, dict(entry.data), entry.at, entry.by, None, "", entry.sealed)
-        listing = format1._of_action(event)
-        events.append(NewEvent(entry.type, entry.data, entry.by, entry.at, entry.sealed, listing))
-    tx.write_action(action.id, events, expected_seq=action._saved, user_id=action.user_id, evict=evict)
-
-
-def _to_action(events: Sequence[Event]) -> Action:
-    name = events[0].stream
-    entries = [Entry(event.type, event.by, event.at, event.data, event.sealed) for event in events]
-    try:
-        return fold(name.removeprefix(PREFIX), events[0].user_id, entries, len(events))
-    except (LookupError, TypeError, ValueError):
-        raise damaged(f"The stream {name}") from None
+def _names(groups: Iterable[str]) -> tuple[str, ...]:
+    return (groups,) if isinstance(groups, str) else tuple(groups)

@@ -11,8 +11,8 @@ from .._actions.decision import Decision
 
 if TYPE_CHECKING:
     from .._actions.action import Action
-    from .._kernel import ActionKernel
     from .._policy.policy import Policy
+    from .ledger import Ledger
 
 _PAGE = 200
 
@@ -54,7 +54,7 @@ def recorded(action: Action) -> Decision | None:
     return _under_trust(replace(decision, verdict=verdict), action)
 
 
-async def past_actions(kernel: ActionKernel, **filters: Any) -> AsyncIterator[Action]:
+async def past_actions(kernel: Ledger, **filters: Any) -> AsyncIterator[Action]:
     """The ledger's actions, newest first, with one page in memory."""
     before = None
     while page := await kernel.actions(limit=_PAGE, before=before, **filters):

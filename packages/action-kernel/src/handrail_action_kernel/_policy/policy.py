@@ -16,6 +16,7 @@ from .rules import VERDICTS, Rule, read_example, read_rules
 
 if TYPE_CHECKING:
     from .._actions.action import Action
+    from .._gate.facts import Facts
 
 StrPath = str | os.PathLike[str]
 
@@ -26,13 +27,11 @@ class Policy:
     Make one with ``from_file``, ``from_yaml`` or ``allow_all``. ``path`` is its file, or None.
     """
 
-    _inline = True
-    """Tells the kernel that a decision is quick enough to make on the event loop."""
-
     def __init__(
         self, source: str | bytes, path: StrPath | None, root: StrPath | None, observe: bool
     ) -> None:
         self.path = None if path is None else Path(path).absolute()
+        self.files = [self.path] if self.path else []
         document = parse(source, "<policy>" if path is None else os.fspath(path))
         fields = document.fields("the policy", ("default", "mode", "rules", "examples"))
         mode = fields["mode"].choice("'mode'", ("enforce", "observe")) if "mode" in fields else "enforce"
@@ -78,6 +77,10 @@ class Policy:
     def allow_all(cls) -> Self:
         """A policy that allows every call. Trust levels 4 and 5 still hold."""
         return cls.from_yaml("rules: [{id: allow-all, tools: '*', decision: allow}]")
+
+    def decide(self, action: Action, facts: Facts) -> Decision:
+        """The verdict on an action."""
+        return self(action)
 
     def __call__(self, action: Action) -> Decision:
         decision = self._decide(action)

@@ -9,12 +9,8 @@ if TYPE_CHECKING:
     from .backends import check as check
     from .isolated import run_isolated as run_isolated
     from .process import run_process as run_process
-    from .result import CommandResult as CommandResult
-    from .result import SandboxLimitError as SandboxLimitError
 else:
     _MODULES = {
-        "CommandResult": "result",
-        "SandboxLimitError": "result",
         "check": "backends",
         "run_isolated": "isolated",
         "run_process": "process",

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from .._base.errors import OutcomeUnknown, SandboxError, ToolError, ToolSuspended
+from .._tools.commands import CommandResult, SandboxLimitError
+from .._tools.failures import PartlyFailed
 from .config import Sandbox
 from .imports import importable, loaded_modules
 from .packing import pack
 from .paths import PACKAGE
 from .process import Launch, run_confined, run_process
-from .result import CommandResult, SandboxLimitError
 
 if TYPE_CHECKING:
     from .._tools.context import ToolContext
@@ -61,6 +62,8 @@ async def run_isolated(sandbox: Sandbox, tool: Tool, inputs: Any, ctx: ToolConte
     match outcome.get("kind"):
         case "failed":
             raise ToolError(text)
+        case "partial":
+            raise PartlyFailed(text)
         case "unknown":
             raise OutcomeUnknown(text)
         case "suspended":

@@ -36,6 +36,7 @@ def pack(tool: Tool) -> bytes:
     declaration = {
         name: getattr(tool, name) for name in ("name", "sandbox", "effects", "permissions", "commands")
     }
+    declaration.update(unknown_on=tool.unknown_on, failed_on=tool.failed_on)
     if tool.inputs is not None:
         declaration["inputs"] = tool.inputs if tool._input.typed else tool.input_schema
     from_function = getattr(tool.execute, "__module__", None) == Signature.__module__

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from .._base.errors import SandboxError
+from .._tools.commands import CommandResult
 from . import programs
 from .backends import BACKENDS, check
 from .config import Sandbox, StrPath, absolute
 from .imports import source_files
 from .layout import Layout, lay_out, undo_planted
 from .paths import real
-from .result import CommandResult
 from .session import Handler, Session
 
 if TYPE_CHECKING:

@@ -16,9 +16,9 @@ from anyio.abc import ByteReceiveStream, Process, UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from .._base.errors import SandboxError
+from .._tools.commands import CommandResult, SandboxLimitError
 from .config import Sandbox
 from .paths import PACKAGE
-from .result import CommandResult, SandboxLimitError
 
 Handler = Callable[[Any], Awaitable[Any]]
 _SUPERVISOR = str(PACKAGE / "_sandbox" / "supervisor.py")

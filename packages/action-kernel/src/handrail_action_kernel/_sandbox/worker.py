@@ -14,11 +14,13 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from .._actions.values import plain_value
 from .._base.errors import OutcomeUnknown, SandboxError, ToolError, ToolSuspended
-from .._tools.context import ToolContext
+from .._tools.commands import CommandResult, SandboxLimitError
+from .._tools.context import RunOptions, ToolContext
+from .._tools.failures import cause_of, failure_text, what_happened
 from .._tools.tool import Tool
 from .config import Sandbox, StrPath
-from .result import CommandResult, SandboxLimitError
 
 
 def find_code(module: str, name: str) -> Any:
@@ -29,15 +31,20 @@ def own_environment() -> Any:
     return os.environ
 
 
-class _Context(ToolContext):
-    _ask: Callable[[Any], Any]
+class _ThroughHost:
+    """The sandbox as seen from inside, where only the host can start a command."""
 
-    async def run(self, argv: Sequence[StrPath], **options: Any) -> CommandResult:
-        stdin = options.pop("stdin", None) or b""
-        if others := options.keys() - {"cwd", "env", "timeout"}:
+    settings = Sandbox
+
+    def __init__(self, ask: Callable[[Any], Any]) -> None:
+        self._ask = ask
+
+    async def run(self, argv: Sequence[StrPath], options: RunOptions) -> CommandResult:
+        if others := options.keys() - {"stdin", "cwd", "env", "timeout"}:
             raise SandboxError(f"In an isolated tool, ctx.run does not take {', '.join(sorted(others))}.")
+        stdin = options.get("stdin") or b""
         data = stdin.encode() if isinstance(stdin, str) else stdin
-        reply = self._ask({"argv": argv, "stdin": data.hex(), **options})
+        reply = self._ask({**options, "argv": argv, "stdin": data.hex()})
         if "result" not in reply:
             raise SandboxError(reply["error"])
         if "error" in reply:
@@ -51,19 +58,19 @@ def serve(call: dict[str, Any], packed: bytes) -> None:
     replies, lock = channel.makefile("rb"), threading.Lock()
 
     def ask(message: Any) -> Any:
-        line = to_json(message, inf_nan_mode="null") + b"\n"
+        line = to_json(message, inf_nan_mode="null", fallback=plain_value) + b"\n"
         with lock:
             channel.sendall(line)
             return json.loads(replies.readline())
 
     try:
         tool = _declare(packed)
-        ctx = _Context(
-            tool=tool,
-            action_id=call["action_id"],
-            user_id=call["user_id"],
-            extras={"_ask": ask},
-            sandbox=Sandbox,
+    except Exception as error:
+        ask({"kind": "failed", "text": failure_text(error)})
+        return
+    try:
+        ctx: ToolContext = ToolContext(
+            tool=tool, action_id=call["action_id"], user_id=call["user_id"], sandbox=_ThroughHost(ask)
         )
         assert tool.execute
         value = tool.execute(tool._parse(call["inputs"]), ctx)
@@ -71,9 +78,13 @@ def serve(call: dict[str, Any], packed: bytes) -> None:
             import anyio
 
             value = anyio.run(lambda: value)
-        ask({"value": value})
     except Exception as error:
-        ask(_describe(error))
+        ask(_describe(error, tool))
+        return
+    try:
+        ask({"value": value})
+    except ValueError as error:
+        ask({"value": f"{tool.name} ran, but its output cannot be kept ({failure_text(error)})."})
 
 
 def _declare(packed: bytes) -> Tool:
@@ -89,12 +100,12 @@ def _declare(packed: bytes) -> Tool:
     return Tool(**declaration, undeclared=True)  # The host checks the output.
 
 
-def _describe(error: BaseException) -> dict[str, Any]:
-    from .._execute.outcome import cause_of, failure_text
-
-    error = cause_of(error)
+def _describe(raised: BaseException, tool: Tool) -> dict[str, Any]:
+    error = cause_of(raised, tool)
     if isinstance(error, ToolSuspended):
         return {"kind": "suspended", "text": error.reason, "details": error.details}
     if isinstance(error, OutcomeUnknown | SandboxLimitError):
         return {"kind": "unknown" if isinstance(error, OutcomeUnknown) else "cut_off", "text": str(error)}
-    return {"kind": "failed", "text": failure_text(error).encode(errors="replace").decode()}
+    kinds = {"nothing": "failed", "partial": "partial", "unknown": "cut_off"}
+    text = failure_text(error).encode(errors="replace").decode()
+    return {"kind": kinds[what_happened(raised, tool)], "text": text}

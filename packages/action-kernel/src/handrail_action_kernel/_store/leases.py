@@ -52,20 +52,8 @@ def take(sql: Sql, lease: Lease) -> None:
         raise held(lease.name)
 
 
-def seize(sql: Sql, lease: Lease, *, outlives_process: bool) -> None:
-    """Take an action's claim from anyone. For a transaction that a compare-and-set already guards."""
-    sql.change(
-        f"UPDATE handrail_streams SET token = ?, holder = ?, expires = {sql.now} + ? WHERE name = ?",
-        (lease.token, None if outlives_process else this_process(), lease.ttl, lease.name),
-    )
-
-
 def release(sql: Sql, lease: Lease) -> None:
     """Give the lease up, unless another has taken it."""
-    if lease.name.startswith(ACTIONS):
-        statement = "UPDATE handrail_streams SET token = NULL, holder = NULL WHERE name = ? AND token = ?"
-        sql.change(statement, (lease.name, lease.token))
-        return
     sql.change("DELETE FROM handrail_leases WHERE name = ? AND token = ?", (lease.name, lease.token))
 
 

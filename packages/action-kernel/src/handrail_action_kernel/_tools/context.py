@@ -2,53 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack
 
-if TYPE_CHECKING:
-    from .._sandbox import CommandResult, Sandbox
-    from .tool import Tool
+from typing_extensions import TypeVar
+
+from .commands import CommandResult
+
+Deps = TypeVar("Deps", default=Any, covariant=True)
+StrPath = str | PathLike[str]
 
 
-class ToolContext:
-    """Given to a tool's parameter of this type. It also has each of the call's ``extras`` as an attribute."""
+class RunOptions(TypedDict, total=False):
+    """The options of ``ToolContext.run``."""
+
+    stdin: str | bytes | None
+    cwd: StrPath | None
+    env: Mapping[str, str] | None
+    timeout: float | None
+    readable: Iterable[StrPath]
+    on_request: Callable[[Any], Awaitable[Any]] | None
+
+
+class Confinement(Protocol):
+    """The sandbox, as one try of a tool meets it."""
+
+    def settings(self) -> Any:
+        """The ``Sandbox`` that holds for the tool."""
+
+    async def run(self, argv: Sequence[StrPath], options: RunOptions) -> CommandResult:
+        """Start a command under the tool's profile, and wait for its end."""
+
+
+class ToolContext(Generic[Deps]):
+    """Given to a tool's parameter of this type. It also has each of the call's ``extras`` as an attribute.
+
+    ``ToolContext[Deps]`` gives ``deps`` its type.
+    """
+
+    max_chars: int | None = None
+    """How much of a result the caller will pass on, if it has a limit."""
 
     def __init__(
         self,
         *,
-        tool: Tool,
+        tool: Any,
         action_id: str,
         user_id: str | None = None,
         deps: Any = None,
         extras: Mapping[str, Any] | None = None,
-        sandbox: Callable[[], Sandbox],
+        sandbox: Confinement,
     ) -> None:
         vars(self).update(extras or {})
         self.tool = tool
+        """The ``Tool`` that is running."""
         self.action_id = action_id
         """The same on every try of one action, so it is fit for an API's idempotency key."""
         self.user_id = user_id
-        self.deps = deps
-        self._find_sandbox = sandbox
-        self._ran_commands = False
+        self.deps: Deps = deps
+        self._confinement = sandbox
 
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
 
     @property
-    def _sandbox(self) -> Sandbox:
-        return self._find_sandbox()
+    def _sandbox(self) -> Any:
+        return self._confinement.settings()
 
-    async def run(self, argv: Sequence[str | PathLike[str]], **options: Any) -> CommandResult:
+    async def run(self, argv: Sequence[StrPath], **options: Unpack[RunOptions]) -> CommandResult:
         """Start a command under the tool's sandbox profile, and wait for its end.
 
         Options: ``stdin``, ``cwd``, ``env``, ``timeout``, ``readable`` (more paths to read), and
         ``on_request`` (an async function that answers JSON lines from the process). Past a cap it raises
         ``SandboxLimitError``.
         """
-        from .._sandbox import run_process
-
-        self._ran_commands = True
-        return await run_process(self._sandbox, self.tool, argv, **options)
+        return await self._confinement.run(argv, options)

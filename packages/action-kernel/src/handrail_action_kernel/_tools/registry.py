@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 from .._base.errors import DeclarationError
+from .context import ToolContext
 from .schemas import JsonShape, Shape, shape_of
-from .tool import Tool
+from .tool import FunctionOptions, Tool
 
 
 class ToolRegistry:
@@ -47,7 +48,11 @@ default_registry = ToolRegistry()
 _schemas: dict[str, Shape] = {}
 
 
-def register_tool(tool: Tool | Callable[..., Any] | None = None, /, **declaration: Any) -> Tool:
+class _Options(FunctionOptions, total=False):
+    execute: Callable[[Any, ToolContext], Any] | None
+
+
+def register_tool(tool: Tool | Callable[..., Any] | None = None, /, **declaration: Unpack[_Options]) -> Tool:
     """Add a tool, or ``Tool(**declaration)``, to the registry of kernels that were given no ``tools=``."""
     if tool is None:
         tool = Tool(**declaration)

@@ -37,6 +37,7 @@ class JsonShape:
 
     typed = False
     field_names: Iterable[str] = ()
+    generated: frozenset[str] = frozenset()
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
         try:
@@ -99,7 +100,14 @@ class TypeShape:
     def __init__(self, annotation: Any) -> None:
         from pydantic import PydanticUserError, TypeAdapter
 
-        self.field_names: Iterable[str] = getattr(annotation, "__pydantic_fields__", ())
+        fields = getattr(annotation, "__pydantic_fields__", {})
+        self.field_names: Iterable[str] = fields
+        self.generated = frozenset(
+            field.alias or name
+            for name, field in fields.items()
+            if field.default_factory not in (None, list, dict, set)
+        )
+        """The inputs whose default is made anew for each call, such as an id or the time."""
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         except PydanticUserError:

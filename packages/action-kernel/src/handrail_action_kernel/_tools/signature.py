@@ -107,7 +107,7 @@ class Signature:
         if isinstance(parameter.annotation, str) and "ToolContext" in parameter.annotation:
             return True  # Also when it is imported only for type checkers.
         kind = self._resolve(parameter.annotation)
-        return ToolContext in (kind, *typing.get_args(kind))
+        return any(ToolContext in (each, typing.get_origin(each)) for each in (kind, *typing.get_args(kind)))
 
     def _resolve(self, annotation: Any) -> Any:
         if annotation is _Parameter.empty:

@@ -2,23 +2,68 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from hashlib import sha256
-from typing import Any
+from typing import Any, Never, TypedDict, Unpack
 
 from .._actions import contract as terms
-from .._actions.contract import ActionContract, Precondition, Preconditions
-from .._actions.secrets import marks_secrets
+from .._actions.contract import (
+    ActionContract,
+    Effect,
+    Permission,
+    Precondition,
+    Preconditions,
+    Profile,
+    Reversibility,
+    Sensitivity,
+)
+from .._actions.declaration import Declaration
+from .._actions.secrets import hidden_texts, marks_secrets, mask, mask_all
 from .._base.errors import DeclarationError
-from .._base.json import canonical
+from .._base.json import dumps, parse
 from .._base.threads import is_async
 from .context import ToolContext
+from .fingerprints import digest_of, fingerprint_of
 from .schemas import JsonShape, Shape, shape_of
 from .signature import Signature
 
 MAX_NAME = 200
+Undo = Callable[[Any, Any], tuple[Any, Any] | None]
+"""From a call's inputs and output to the tool and the inputs that undo it, or ``None`` if nothing can."""
+ErrorTypes = type[BaseException] | Iterable[type[BaseException]]
+
+
+class ToolOptions(TypedDict, total=False):
+    """What ``@tool`` takes beside ``sandbox`` and ``effects``. ``Tool`` describes them."""
+
+    name: str | None
+    description: str | None
+    inputs: Any
+    permissions: Iterable[Permission]
+    reversibility: Reversibility | None
+    required_trust_level: int | None
+    data_sensitivity: Sensitivity | None
+    output_schema_key: str | None
+    preconditions: Preconditions | Callable[[Any], Preconditions]
+    precondition_checker: Callable[[Precondition], Any] | None
+    timeout: float | None
+    idempotent: bool | None
+    isolate: bool
+    commands: Iterable[str]
+    undeclared: bool
+    hints: Mapping[str, Any] | None
+    version: str | None
+    undo: Undo | None
+    unknown_on: ErrorTypes
+    failed_on: ErrorTypes
+    _watches: Callable[[Any, Any], str] | None
+
+
+class FunctionOptions(ToolOptions, total=False):
+    """The options of a tool that need not declare what it does."""
+
+    sandbox: Profile | None
+    effects: Iterable[Effect] | None
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -28,18 +73,20 @@ class Tool:
     ``inputs`` is a JSON Schema or a pydantic model. ``sandbox`` and ``effects`` are required, unless the tool
     is ``undeclared``, which assumes the worst. ``preconditions`` is a list, or a function from inputs to one.
     A ``precondition_checker`` checks those in place of the kernel's, which still checks what a caller adds.
+    A new ``version`` voids waiting approvals. ``undo(inputs, output)`` names the call that undoes one.
+    Errors in ``unknown_on`` leave open whether the effect happened; those in ``failed_on`` prove it did not.
     """
 
     name: str
     description: str
     inputs: Any
     execute: Callable[[Any, ToolContext], Any] | None
-    sandbox: str
-    effects: tuple[str, ...]
-    permissions: tuple[str, ...]
-    reversibility: str
+    sandbox: Profile
+    effects: tuple[Effect, ...]
+    permissions: tuple[Permission, ...]
+    reversibility: Reversibility
     required_trust_level: int
-    data_sensitivity: str | None
+    data_sensitivity: Sensitivity | None
     output_schema_key: str | None
     preconditions: tuple[Precondition, ...] | Callable[[Any], Preconditions]
     precondition_checker: Callable[[Precondition], Any] | None
@@ -49,18 +96,26 @@ class Tool:
     commands: tuple[str, ...]
     undeclared: bool
     hints: Mapping[str, Any]
+    version: str | None
+    undo: Undo | None
+    unknown_on: tuple[type[BaseException], ...]
+    failed_on: tuple[type[BaseException], ...]
+    _watches: Callable[[Any, Any], str] | None
+    """From inputs and the sandbox to the state of what a call would change. A wait must not alter it."""
     function: Callable[..., Any] | None
     """The plain function that the tool was made from, if any."""
     input_schema: dict[str, Any] = field(init=False)
     fingerprint: str = field(init=False)
-    """Changes with any part of the declaration. An approval holds for one fingerprint."""
+    """Of the name, the input schema, the effects and the version. An approval holds for one fingerprint."""
+    digest: str = field(init=False)
+    """Changes with any part of the declaration, the description too."""
     _input: Shape = field(init=False)
     _output: Shape | None = field(init=False)
     _contract: ActionContract = field(init=False)
     _usual_contract: ActionContract = field(init=False)
     """That of a call which brings none."""
     _is_async: bool = field(init=False)
-    _declaration: dict[str, Any] = field(init=False)
+    _declaration: Declaration = field(init=False)
     _has_secrets: bool = field(init=False)
 
     def __init__(
@@ -70,12 +125,12 @@ class Tool:
         description: str | None = None,
         inputs: Any = None,
         execute: Callable[[Any, ToolContext], Any] | None = None,
-        sandbox: str | None = None,
-        effects: Iterable[str] | None = None,
-        permissions: Iterable[str] = (),
-        reversibility: str | None = None,
+        sandbox: Profile | None = None,
+        effects: Iterable[Effect] | None = None,
+        permissions: Iterable[Permission] = (),
+        reversibility: Reversibility | None = None,
         required_trust_level: int | None = None,
-        data_sensitivity: str | None = None,
+        data_sensitivity: Sensitivity | None = None,
         output_schema_key: str | None = None,
         preconditions: Preconditions | Callable[[Any], Preconditions] = (),
         precondition_checker: Callable[[Precondition], Any] | None = None,
@@ -85,6 +140,11 @@ class Tool:
         commands: Iterable[str] = (),
         undeclared: bool = False,
         hints: Mapping[str, Any] | None = None,
+        version: str | None = None,
+        undo: Undo | None = None,
+        unknown_on: ErrorTypes = (),
+        failed_on: ErrorTypes = (),
+        _watches: Callable[[Any, Any], str] | None = None,
         function: Callable[..., Any] | None = None,
     ) -> None:
         signature = None if function is None else Signature(function)
@@ -100,25 +160,35 @@ class Tool:
             (signature.description if signature else "") if description is None else description
         )
         own.update(hints=dict(hints or {}), precondition_checker=precondition_checker)
+        own.update(version=version, undo=undo, _watches=_watches)
         try:
+            own["unknown_on"] = _error_types("unknown_on", unknown_on)
+            own["failed_on"] = _error_types("failed_on", failed_on)
             self._set_reach(sandbox, effects, permissions, commands)
             self._set_terms(reversibility, required_trust_level, idempotent, preconditions)
             self._set_code(signature, execute)
-            self._set_fingerprint()
+            self._set_declaration()
         except DeclarationError as error:
             raise DeclarationError(f"Tool {name!r}: {error}") from None
 
     @classmethod
-    def from_function(cls, function: Callable[..., Any], **declaration: Any) -> Tool:
+    def from_function(cls, function: Callable[..., Any], **declaration: Unpack[FunctionOptions]) -> Tool:
         """A plain function as an undeclared tool: assumed to have effects, and never run twice."""
-        return cls(function=function, **{"undeclared": True, **declaration})
+        declaration.setdefault("undeclared", True)
+        return cls(function=function, **declaration)
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
+    def secrets_in(self, inputs: Any) -> tuple[str, ...]:
+        """The text of each value in ``inputs``, valid or not, that this tool keeps secret."""
+        if self.data_sensitivity == "secret":
+            return tuple(hidden_texts(inputs, mask_all(inputs)))
+        return tuple(hidden_texts(inputs, mask(inputs, self.input_schema))) if self._has_secrets else ()
+
     def _parse(self, inputs: Mapping[str, Any]) -> Any:
         """What ``execute`` takes, from inputs as JSON."""
-        return self._input.parse(json.dumps(inputs))
+        return self._input.parse(dumps(inputs))
 
     def _set_reach(
         self,
@@ -159,6 +229,10 @@ class Tool:
             raise DeclarationError(f"timeout is a number of seconds above 0, or None, not {self.timeout!r}.")
         if self.precondition_checker is not None and not callable(self.precondition_checker):
             raise DeclarationError("precondition_checker is a function that takes a precondition.")
+        if self.version is not None and not isinstance(self.version, str):
+            raise DeclarationError(f"version is text, such as {str(self.version)!r}.")
+        if self.undo is not None and (not callable(self.undo) or is_async(self.undo)):
+            raise DeclarationError("undo is a plain function from (inputs, output) to (a tool, its inputs).")
         if idempotent is None:
             idempotent = not self.undeclared and not self.effects and self.sandbox == "read"
         if not isinstance(idempotent, bool):
@@ -166,10 +240,12 @@ class Tool:
         level = (3 if self.effects else 0) if level is None else level
         terms.check_level("required_trust_level", level)
         outward = {"external_call", "publication"}.intersection(self.effects)
+        if reversibility is None and self.effects:
+            reversibility = "compensable" if self.undo else "irreversible"
         contract = ActionContract(
             required_level=level,
             blast_radius="external" if outward else "project" if self.effects else "self",
-            reversibility=reversibility or ("irreversible" if self.effects else "reversible"),
+            reversibility=reversibility or "reversible",
             data_sensitivity=self.data_sensitivity or "public",
             effects=self.effects,
             preconditions=() if callable(preconditions) else preconditions,
@@ -207,27 +283,28 @@ class Tool:
             _has_secrets=marks_secrets(shape.schema),
         )
 
-    def _set_fingerprint(self) -> None:
+    def _set_declaration(self) -> None:
         shown = ("name", "sandbox", "effects", "permissions", "reversibility", "required_trust_level")
-        declaration = {
+        declared = {
             name: getattr(self, name) for name in (*shown, "idempotent", "isolate", "undeclared", "hints")
         }
         rest = [self.description, self.input_schema, self.output_schema_key, self.timeout, self.commands]
         try:
-            whole = canonical([declaration, rest, self._contract.to_json(), callable(self.preconditions)])
+            digest = digest_of([declared, rest, self._contract.to_json(), callable(self.preconditions)])
         except (TypeError, ValueError) as error:
             raise DeclarationError(f"its description, hints and schema must be JSON: {error}.") from None
-        declaration["fingerprint"] = sha256(whole.encode()).hexdigest()[:32]
-        vars(self).update(
-            fingerprint=declaration["fingerprint"], _declaration=json.loads(canonical(declaration))
-        )
+        fingerprint = fingerprint_of(self.name, self.input_schema, self.effects, self.version)
+        declared.update(fingerprint=fingerprint, version=self.version, undoable=self.undo is not None)
+        declared["input_schema"] = self.input_schema
+        declaration = Declaration.from_json(parse(dumps(declared)))
+        vars(self).update(fingerprint=fingerprint, digest=digest, _declaration=declaration)
 
 
 def tool(
-    *bare: Any,
-    sandbox: str | None = None,
-    effects: Iterable[str] | None = None,
-    **declaration: Any,
+    *bare: Never,
+    sandbox: Profile | None = None,
+    effects: Iterable[Effect] | None = None,
+    **declaration: Unpack[ToolOptions],
 ) -> Callable[[Callable[..., Any]], Tool]:
     """Declare a function as a tool. It takes ``Tool``'s options; names and schemas come from the function."""
     if bare or sandbox is None or effects is None:
@@ -236,3 +313,10 @@ def tool(
             f"Profiles: {', '.join(terms.PROFILES)}. Effects: {', '.join(terms.EFFECTS)}."
         )
     return lambda function: Tool(function=function, sandbox=sandbox, effects=effects, **declaration)
+
+
+def _error_types(option: str, given: ErrorTypes) -> tuple[type[BaseException], ...]:
+    kinds = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise DeclarationError(f"{option} is a list of exception classes, not {given!r}.")
+    return kinds

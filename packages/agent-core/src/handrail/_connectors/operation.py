@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from handrail._connectors.errors import ConnectorError
 from handrail._connectors.identity import DEFAULT_ACCOUNT, Identity
-from handrail_action_kernel import Tool, ToolContext
+from handrail_action_kernel import Effect, Tool, ToolContext
 
 if TYPE_CHECKING:
     from handrail._connectors.http import Response
@@ -45,7 +45,7 @@ class Operation:
     properties: Mapping[str, Any]
     required: tuple[str, ...]
     run: Callable[[Caller, dict[str, Any]], Awaitable[Any]]
-    changes: tuple[str, ...] = ()
+    changes: tuple[Effect, ...] = ()
 
     def tool(self, connector: ConnectorInfo, identity: Identity) -> Tool:
         async def execute(inputs: Mapping[str, Any], ctx: ToolContext) -> Any:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from handrail_action_kernel import Action, Decision
+from collections.abc import Sequence
+from pathlib import Path
+
+from handrail_action_kernel import Action, Decision, Facts
 
 RULE = "default"
 
 
 class DefaultGate:
-    _inline = True
+    files: Sequence[Path] = ()
 
-    def __call__(self, action: Action) -> Decision:
+    def decide(self, action: Action, facts: Facts) -> Decision:
         tool = action.declaration
         allow = f"allow it in a policy: {{id: {tool.name}, tools: [{tool.name}], decision: allow}}"
         if tool.undeclared:

@@ -7,7 +7,7 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from handrail._base.messages import (
@@ -20,7 +20,7 @@ from handrail._base.messages import (
     UserMessage,
 )
 from handrail._tracing.exchanges import CHAT_SPAN, provider_name
-from handrail_action_kernel import Action, Decision, strictest
+from handrail_action_kernel import Action, Decision, Facts, Gate, GateLike, as_gate
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
@@ -191,16 +191,28 @@ def note_action(span: Span | None, action: Action) -> None:
             span.set_attribute("gen_ai.tool.call.result", json.dumps(action.observation.payload))
 
 
-def traced_gate(gate: Callable[..., Any]) -> Callable[..., Any]:
-    if (tracer := _tracer()) is None:
-        return gate
-    combined = strictest(gate)
+def traced_gate(gate: GateLike) -> GateLike:
+    tracer = _tracer()
+    return gate if tracer is None else _TracedGate(as_gate(gate), tracer)
 
-    async def decide(action: Action) -> Decision:
-        with _span(tracer, f"decide {action.tool}", {"handrail.action.id": action.id}) as span:
-            answer = combined(action)
-            decision: Decision = await answer if inspect.isawaitable(answer) else answer
-            span.set_attributes({"handrail.decision": decision.verdict, "handrail.rule": decision.rule or ""})
+
+class _TracedGate:
+    """A gate with a span around each decision, and in all else the gate itself."""
+
+    def __init__(self, gate: Gate, tracer: Tracer) -> None:
+        self._gate = gate
+        self._tracer = tracer
+        self.files = gate.files
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._gate, name)
+
+    async def decide(self, action: Action, facts: Facts) -> Decision:
+        with _span(self._tracer, f"decide {action.tool}", {"handrail.action.id": action.id}) as span:
+            answer = self._gate.decide(action, facts)
+            decision = await answer if inspect.isawaitable(answer) else answer
+            if isinstance(decision, Decision):
+                span.set_attributes(
+                    {"handrail.decision": decision.verdict, "handrail.rule": decision.rule or ""}
+                )
             return decision
-
-    return decide

@@ -1,4 +1,4 @@
-"""How a sandboxed process ended."""
+"""How a command that a tool started has ended."""
 
 from __future__ import annotations
 

@@ -1,0 +1,34 @@
+"""What a caller brings to a call that the ledger does not record."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .._actions.action import Action
+from .._base.blocking import CallerThread
+from .._store.transaction import Transaction
+
+Join = Callable[[Transaction, Action], Callable[[], object] | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime:
+    """How far a call goes, and what goes with it."""
+
+    deps: Any = None
+    extras: Mapping[str, Any] | None = None
+    """More attributes for the tool's context."""
+    execute: bool = True
+    """If False, the call stops after the gate."""
+    is_new: bool = False
+    """Whether the key is thought to be unused, which saves a read. A wrong guess only asks the gate again."""
+    join: Join | None = None
+    """Adds the caller's own writes to each commit of the call, given the action as that commit leaves it.
+
+    It may be run again, and what it returns is called once the commit is made. If it raises before the tool
+    has started, nothing is written or run and the caller gets the error. An outcome is written without it.
+    """
+    thread: CallerThread | None = None
+    """Where a plain tool runs, if not on a thread of its own. The ``_sync`` methods set it."""

@@ -1,0 +1,51 @@
+"""From a completed action to the request that undoes it."""
+
+from __future__ import annotations
+
+from .._actions.action import Action
+from .._actions.errors import PhaseError, wrong_phase
+from .._actions.secrets import error_text
+from .._base.errors import DeclarationError
+from .._tools.request import Request
+from .._tools.tool import Tool
+
+
+def undo_key(action_id: str) -> str:
+    """The key under which an action is undone, so that it is undone once."""
+    return f"undo/{action_id}"
+
+
+def undo_request(action: Action, tool: Tool, by: str, reason: str | None) -> Request:
+    """The call that the tool's ``undo`` names for ``action``, or a ``PhaseError`` that says why not."""
+    if action.observation is None:
+        raise wrong_phase(action, "undone", "completed")
+    refusal = f"Action {action.id} ({action.tool}) cannot be undone"
+    if tool.undo is None:
+        raise PhaseError(f"{refusal}: its tool does not say how. Declare it with undo=.", action)
+    try:
+        call = tool.undo(action.inputs, action.observation.payload)
+    except Exception as error:
+        cause = f"its undo= failed with {action.redact(error_text(error))}."
+        if not action.has_result:
+            cause = "its result was not recorded, and its undo= needs it."
+        raise PhaseError(f"{refusal}: {cause} Undo it by hand.", action) from None
+    if call is None:
+        raise PhaseError(f"{refusal}: its undo= names no call for it.", action)
+    if not isinstance(call, tuple | list) or len(call) != 2 or not isinstance(call[0], str | Tool):
+        raise DeclarationError(
+            f"The undo= of {tool.name} must return a tool and its inputs, as in ('release', {{'id': 7}})."
+        )
+    return Request(
+        tool=call[0],
+        inputs=call[1],
+        proposed_by=by,
+        key=undo_key(action.id),
+        undoes=action.id,
+        user_id=action.user_id,
+        session_id=action.session_id,
+        context=action.context,
+        agents=action.agents,
+        intent=reason or f"Undo {action.tool} (action {action.id})",
+        secrets=action.secrets,
+        retry_failed=True,
+    )

@@ -1,0 +1,63 @@
+"""Asking the gate, and noting its answer. Whatever goes wrong with a gate, the answer is no."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from .._actions import events as on
+from .._actions.contract import NEEDS_A_PERSON, NEVER
+from .._actions.decision import Decision
+from .._actions.history import History
+from .._actions.secrets import redact
+from .._base.json import dumps
+from .._base.printable import printable
+from .callbacks import failure, within
+from .facts import Facts
+from .protocol import Gate, to_decision
+
+
+async def ask_gate(gate: Gate | None, history: History, facts: Facts, timeout: float) -> Decision:
+    """The gate's decision, under the trust levels that override every gate."""
+    level = history.contract.required_level
+    if level >= NEVER:
+        return Decision.deny("Trust level 5: this action may never run.")
+    if gate is None:
+        return Decision.deny("This kernel has no gate, so it allows nothing.")
+    action = history.snapshot()
+    try:
+        decision = to_decision(await within(timeout, lambda: gate.decide(action, facts)))
+        if dumps(action.inputs) != history.inputs.text:
+            return Decision.deny("The gate changed the inputs. A gate only decides; the call is denied.")
+    except (Exception, SystemExit) as error:
+        return Decision.deny(failure("The gate", error, history))
+    if level == NEEDS_A_PERSON and decision.verdict in ("allow", "abstain"):
+        return replace(decision, verdict="ask", reason="Trust level 4: this action always needs a person.")
+    if history.inputs.secrets:
+        return replace(decision, reason=redact(decision.reason, history.inputs.secrets))
+    return decision
+
+
+def event_for(decision: Decision, history: History, now: datetime, *, host_decides: bool) -> on.Judged:
+    """The event that notes ``decision``. An ask that a fitting person has already answered is met.
+
+    Where the gate abstains, a person is asked, unless ``host_decides`` by permissions of its own.
+    """
+    by = printable(decision.approver_id or "gate")[:200]
+    if decision.verdict == "deny":
+        return on.Rejected(at=now, by=by, reason=decision.reason or "The gate denied it.", decision=decision)
+    if decision.verdict == "allow" or (decision.verdict == "abstain" and host_decides):
+        return on.Allowed(at=now, by=by, reason=decision.reason, decision=decision)
+    if decision.verdict == "abstain":
+        decision = replace(decision, verdict="ask")
+    for person, _ in reversed(history.snapshot().signatures):
+        if decision.approvers is None or person in decision.approvers:
+            return on.Allowed(at=now, by=by, reason=f"Approved by {person}.", decision=decision)
+    return asking(decision, now)
+
+
+def asking(decision: Decision, now: datetime) -> on.Asked:
+    """The event that puts ``decision``'s question to a person."""
+    expires_at = None if decision.expires_in is None else now + timedelta(seconds=decision.expires_in)
+    by = printable(decision.approver_id or "gate")[:200]
+    return on.Asked(at=now, by=by, reason=decision.reason, decision=decision, expires_at=expires_at)

@@ -1,0 +1,113 @@
+"""What may have happened is never sent again on a guess: such a repeat waits for a person.
+
+An earlier call of the same tool, user and inputs stands in the way while its outcome is unknown, and within
+its own session or run if it failed in a way that leaves part of its effect open.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+from .._actions import events as on
+from .._actions.decision import Decision
+from .._actions.history import History
+from .._base.errors import ActionNotFoundError
+from .._gate.asking import asking
+from .._store.errors import DamagedError
+from .._store.query import Listed, Query
+from .._store.transaction import Reader, Transaction
+from .histories import Histories
+from .streams import digest_of_inputs, must_not_repeat, read_many, write
+
+RULE = "repeat"
+"""The rule that the kernel's own ask names."""
+_PAGE = 200
+_MOST_NAMED = 3
+
+
+class RepeatError(Exception):
+    """An equal call stands in the way of a claim."""
+
+
+def pass_or_raise(tx: Transaction, history: History) -> None:
+    """Within the claim's transaction, so that no outcome which was recorded before it is missed."""
+    earlier = _in_the_way(tx, history)
+    if not earlier:
+        return
+    if any(row.claimed for row in earlier) or not _accepted(history).issuperset(row.id for row in earlier):
+        raise RepeatError
+    # This call takes the place of the failures that its approver has seen.
+    for failed in read_many(tx, [row.id for row in earlier if row.phase == "failed"]):
+        write(tx, failed.then(on.Repeated(at=history.events[-1].at, repeated_by=history.id)))
+
+
+async def question(histories: Histories, history: History) -> History:
+    """The action asking about the equal calls that no approver of it has seen, if there are any."""
+    asked = history.events[-1]
+    if not must_not_repeat(history) or (isinstance(asked, on.Asked) and asked.repeats):
+        return history
+    earlier = await histories.store.view(lambda reader: _in_the_way(reader, history))
+    if _accepted(history).issuperset(row.id for row in earlier):
+        return history
+    if isinstance(asked, on.Asked):  # The gate's own question is not saved yet, so one ask serves for both.
+        history = History.of(history.events[:-1], saved=history.saved)
+    judged = asked if isinstance(asked, on.Asked) else history.last(on.Allowed)
+    told = [await _describe(histories, row) for row in earlier[:_MOST_NAMED]]
+    reason = f"{' '.join(told)} Approve only if it should run again."
+    decision = Decision.ask(reason, rule=RULE)
+    if judged and judged.decision and judged.decision.verdict == "ask":
+        decision = replace(judged.decision, reason=f"{reason} {judged.decision.reason}".rstrip())
+    ids = tuple(row.id for row in earlier)
+    return history.then(replace(asking(decision, histories.now()), repeats=ids))
+
+
+async def still_running(histories: Histories, history: History) -> str | None:
+    """An equal call whose tool was cut off and has not ended, if there is one."""
+    earlier = await histories.store.view(lambda reader: _in_the_way(reader, history))
+    return next((row.id for row in earlier if row.claimed), None)
+
+
+def _in_the_way(reader: Reader, history: History) -> list[Listed]:
+    if not must_not_repeat(history):
+        return []
+    call = history.proposal
+    query = Query(
+        tool=history.declaration.name,
+        user_id=call.user_id,
+        digest=digest_of_inputs(history),
+        doubt=True,
+        phases=() if call.session_id or call.run_id else ("executing", "unknown"),
+    )
+    page = reader.search(query, _PAGE)
+    rows = list(page.rows)
+    while page.cursor:
+        page = reader.search(query, _PAGE, page.cursor)
+        rows += page.rows
+    return [row for row in rows if row.id != call.id and (row.phase != "failed" or _is_near(row, call))]
+
+
+def _is_near(row: Listed, call: on.Proposed) -> bool:
+    same_session = call.session_id is not None and row.session_id == call.session_id
+    return same_session or (call.run_id is not None and row.run_id == call.run_id)
+
+
+def _accepted(history: History) -> set[str]:
+    """The equal calls that a person was shown, and approved this one all the same."""
+    shown: tuple[str, ...] = ()
+    accepted: set[str] = set()
+    for event in history.events:
+        if isinstance(event, on.Asked):
+            shown = event.repeats
+        elif isinstance(event, on.Approved):
+            accepted.update(shown)
+    return accepted
+
+
+async def _describe(histories: Histories, row: Listed) -> str:
+    state = "failed, and part of it may have happened" if row.phase == "failed" else "may have happened"
+    told = f"The same call (action {row.id}, {row.created_at:%Y-%m-%d %H:%M} UTC) {state}"
+    with suppress(DamagedError, ActionNotFoundError):
+        earlier = await histories.get(row.id)  # This also records a claim that has lapsed unnoticed.
+        return f"{told}: {earlier.snapshot().reason[:500].rstrip('.')}."
+    return f"{told}."

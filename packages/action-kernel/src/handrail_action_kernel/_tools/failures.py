@@ -1,0 +1,185 @@
+"""What an exception from a tool says about its effect.
+
+Libraries are known by the names of their modules and classes, so that none has to be imported.
+"""
+
+from __future__ import annotations
+
+import errno
+import re
+import traceback
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+from .._actions.secrets import error_text
+from .._base.errors import OutcomeUnknown, SandboxError, ToolError
+from .commands import SandboxLimitError
+from .tool import Tool
+
+Finding = Literal["unknown", "partial", "nothing"]
+"""The effect may have happened whole, some part of it may have, or none of it did."""
+
+# An error that one of these catches and raises anew is one failure, told twice.
+_CLIENTS = re.compile(
+    r"(socket|ssl|http|urllib3?|smtplib|ftplib|imaplib|xmlrpc|asyncio|contextlib|anyio|requests|httpx\d*"
+    r"|httpcore\d*|aiohttp|aiohappyeyeballs|openai|anthropic|stripe|botocore|google|grpc|redis|pymongo"
+    r"|psycopg\w*|asyncpg|pg8000|pymysql|MySQLdb|mysql|sqlalchemy|django\.db)(\.|$)"
+)
+_CONNECTING = frozenset(
+    {"connect", "_connect", "create_connection", "open_connection", "getaddrinfo", "do_handshake"}
+    | {"_create_connection", "_new_conn"}
+)
+_NOT_SENT = re.compile(
+    r"Connect(Error|Timeout(Error)?)|ConnectionTimeout(Error)?|ConnectionRefusedError|PoolTimeout|gaierror"
+    r"|NewConnectionError|ClientConnectorError|EndpointConnectionError|ServerSelectionTimeoutError"
+    r"|SSLCertVerificationError|UnsupportedProtocol|InvalidURL|MissingSchema|InvalidSchema"
+)
+_CUT_OFF = re.compile(
+    r"Time[dD]?[oO]ut|TimeLimit|DeadlineExceeded|BadGateway|Disconnected|BrokenPipe|BrokenResource"
+    r"|Connection(Error|Reset|Aborted|Closed|Lost|Failure|DoesNotExist)|EndOfStream|SSL(EOF|ZeroReturn)?Error"
+    r"|^(Read|Write|Network|Protocol|RemoteProtocol|ClientPayload|ChunkedEncoding)Error$"
+    r"|IncompleteRead|BadStatusLine"
+)
+_LOST_ERRNOS = (errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENOTCONN)
+_GATEWAY_STATUSES = (502, 504, 520, 524)  # The last two are Cloudflare's forms of the first two.
+_MYSQL_NOT_SENT, _MYSQL_LOST = (2002, 2003, 2005), (2006, 2013, 2055)
+_POSTGRES_LOST = ("08", "57P", "40003")  # Connection exception, shutdown, statement completion unknown.
+
+
+class PartlyFailed(ToolError):
+    """Raised by a tool: a failure after which part of its effect may stand."""
+
+
+def what_happened(error: BaseException, tool: Tool, ambient: Iterable[object] = ()) -> Finding:
+    """What ``error`` proves. The ``ambient`` errors are the caller's, and only happen to be chained to it."""
+    seen = {id(each) for each in ambient if each is not error}
+    return _judge(error, tool, seen)
+
+
+def cause_of(error: BaseException, tool: Tool) -> BaseException:
+    """The error to report, among those of a task group in the tool. Doubt outweighs failure."""
+    while isinstance(error, BaseExceptionGroup):
+        doubtful = (each for each in error.exceptions if what_happened(each, tool) == "unknown")
+        error = next(doubtful, error.exceptions[0])
+    return error
+
+
+def failure_text(error: BaseException) -> str:
+    """The error as a model may read it."""
+    return str(error) if isinstance(error, ToolError) else error_text(error)
+
+
+def _judge(error: BaseException, tool: Tool, seen: set[int]) -> Finding:
+    seen.add(id(error))
+    if isinstance(error, (*tool.unknown_on, OutcomeUnknown, SandboxLimitError)):
+        return "unknown"
+    if isinstance(error, tool.failed_on):
+        return "nothing"
+    if isinstance(error, BaseExceptionGroup):
+        return _worst([_judge(each, tool, seen) for each in error.exceptions])
+    failure, earlier = _same_failure(error, seen)
+    before = {id(each): _judge(each, tool, seen) for each in earlier}
+    if isinstance(error, ToolError):
+        # The tool means it. But if it only reworded a time-out, the call must not simply be sent again.
+        disowned = error.__suppress_context__ and error.__cause__ is None
+        doubtful = "unknown" in before.values() and not disowned
+        return "partial" if doubtful or isinstance(error, PartlyFailed) else "nothing"
+    if "unknown" in before.values() or any(isinstance(each, tool.unknown_on) for each in failure):
+        return "unknown"
+    if any(_proves_not_sent(each) or isinstance(each, tool.failed_on) for each in failure):
+        return "partial" if any(map(_was_a_retry, failure)) else "nothing"
+    if any(map(_is_cut_off, failure)):
+        return "unknown"
+    return before.get(id(error.__cause__), "partial")
+
+
+def _worst(findings: list[Finding]) -> Finding:
+    # The group cancelled the tasks that had not failed yet, and those may have got anywhere.
+    return "unknown" if "unknown" in findings else "partial"
+
+
+def _same_failure(error: BaseException, seen: set[int]) -> tuple[list[BaseException], list[BaseException]]:
+    """The error with those that a client library made it from, and the errors that came before those."""
+    failure, earlier = [error], []
+    for outer in failure:
+        for inner in _links(outer):
+            if id(inner) in seen:
+                continue
+            seen.add(id(inner))
+            catcher = inner.__traceback__.tb_frame.f_globals.get("__name__") if inner.__traceback__ else None
+            if isinstance(error, ToolError) or isinstance(inner, BaseExceptionGroup):
+                earlier.append(inner)
+            elif _CLIENTS.match(catcher or type(outer).__module__):
+                failure.append(inner)
+            else:
+                earlier.append(inner)
+    return failure, earlier
+
+
+def _links(error: BaseException) -> Iterator[BaseException]:
+    for inner in (error.__cause__, error.__context__, _attribute(error, "reason"), *error.args):
+        if isinstance(inner, BaseException):
+            yield inner
+
+
+def _proves_not_sent(error: BaseException) -> bool:
+    if isinstance(error, SandboxError) or any(map(_NOT_SENT.fullmatch, _class_names(error))):
+        return True
+    if _mysql_code(error) in _MYSQL_NOT_SENT:
+        return True
+    if not isinstance(error, Exception):  # A cancellation says where the tool was, not what it had done.
+        return False
+    return any(
+        frame.f_code.co_name in _CONNECTING and _CLIENTS.match(frame.f_globals.get("__name__", ""))
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+
+
+def _was_a_retry(error: BaseException) -> bool:
+    """Whether a provider's SDK had tried before. It keeps no trace of how those tries ended."""
+    headers = _attribute(_attribute(error, "request"), "headers")
+    return hasattr(headers, "get") and headers.get("x-stainless-retry-count", "0") != "0"
+
+
+def _is_cut_off(error: BaseException) -> bool:
+    names = _class_names(error)
+    if any(map(_CUT_OFF.search, names)) or _status(error) in _GATEWAY_STATUSES:
+        return True
+    if isinstance(error, OSError) and error.errno in _LOST_ERRNOS:
+        return True
+    library = type(error).__module__.partition(".")[0]
+    if library in ("psycopg", "psycopg2", "asyncpg"):
+        state = _attribute(error, "sqlstate") or _attribute(error, "pgcode")
+        return str(state).startswith(_POSTGRES_LOST) if state else "OperationalError" in names
+    if library == "urllib3" and "ResponseError" in names:  # Its retries ran out.
+        return any(f" {status} " in str(error) for status in _GATEWAY_STATUSES)
+    if library == "grpc" and callable(code := _attribute(error, "code")):
+        return _attribute(code(), "name") in ("DEADLINE_EXCEEDED", "UNAVAILABLE")
+    return _mysql_code(error) in _MYSQL_LOST
+
+
+def _status(error: BaseException) -> int | None:
+    """The HTTP status that an error reports, under any of the names that clients give it."""
+    response = _attribute(error, "response")
+    if isinstance(response, dict):
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")  # type: ignore[no-any-return]
+    for holder in (error, response, _attribute(error, "resp")):
+        for name in ("status_code", "status", "http_status", "errcode", "code"):
+            if isinstance(status := _attribute(holder, name), int):
+                return status
+    return None
+
+
+def _mysql_code(error: BaseException) -> object:
+    return error.args[0] if error.args and "mysql" in type(error).__module__.lower() else None
+
+
+def _class_names(error: BaseException) -> list[str]:
+    return [kind.__name__ for kind in type(error).__mro__]
+
+
+def _attribute(holder: object, name: str) -> Any:
+    try:
+        return getattr(holder, name)
+    except Exception:  # Some are properties that raise when they were never set.
+        return None

@@ -1,0 +1,43 @@
+"""What an approval is bound to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
+from typing import Any
+
+from .._base.json import canonical
+
+_WORDING = frozenset({"description", "title", "examples", "$comment"})
+_HOLD_VALUES = frozenset({"const", "default", "enum", "dependentRequired"})
+_NAME_SCHEMAS = frozenset(
+    {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
+)
+
+
+def digest_of(value: Any) -> str:
+    """A short digest of a JSON value."""
+    return sha256(canonical(value).encode()).hexdigest()[:32]
+
+
+def fingerprint_of(name: str, schema: Mapping[str, Any], effects: Iterable[str], version: str | None) -> str:
+    """A digest of what a call is about. Rewording a tool or its inputs leaves it as it is."""
+    return digest_of([name, _unworded(schema), sorted(effects), version])
+
+
+def _unworded(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_unworded(item) for item in schema]
+    if not isinstance(schema, Mapping):
+        return schema
+    kept = {}
+    for word, value in schema.items():
+        if word in _HOLD_VALUES:
+            kept[word] = value
+        elif word in _NAME_SCHEMAS and isinstance(value, Mapping):
+            kept[word] = {name: _unworded(inner) for name, inner in value.items()}
+        elif word == "required" and isinstance(value, list):
+            kept[word] = sorted(value, key=str)
+        elif word not in _WORDING:
+            kept[word] = _unworded(value)
+    return kept

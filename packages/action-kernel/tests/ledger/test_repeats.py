@@ -1,0 +1,176 @@
+"""What may have happened is never sent again on a guess."""
+
+import threading
+from uuid import uuid4
+
+import pytest
+from pydantic import BaseModel, Field
+
+from handrail_action_kernel import (
+    ActionKernel,
+    ApprovalError,
+    Decision,
+    PhaseError,
+    Tool,
+    ToolError,
+    action_id,
+    note_for_model,
+)
+from support.ledger import allow, effects_in, reaches, worker
+from support.ledger_worker import make_kernel
+
+pytestmark = pytest.mark.anyio
+WHO = {"proposed_by": "agent", "user_id": "ann"}
+ORDER = {"order": 7, "note": "x"}
+
+
+def paying(paid, *errors, **declaration):
+    """A tool that pays, and then raises each of ``errors`` in turn."""
+    errors = list(errors)
+
+    async def pay(inputs, ctx):
+        paid.append(inputs)
+        if errors:
+            raise errors.pop(0)
+        return "Paid."
+
+    return Tool(name="pay", execute=pay, sandbox="read", effects=["external_call"], **declaration)
+
+
+async def test_a_repeat_of_an_unknown_call_asks_in_any_run_and_shows_the_earlier_one(store_url):
+    paid, told = [], []
+    pay = paying(paid, TimeoutError("no reply"))
+    async with (
+        ActionKernel(allow, tools=[pay], store=store_url) as first,
+        ActionKernel(allow, tools=[pay], store=store_url, on_pending=told.append) as second,
+    ):
+        lost = await first.call("pay", ORDER, run_id="one", **WHO)
+        repeat = await second.call("pay", {"note": "x", "order": 7.0}, run_id="two", **WHO)
+        assert (repeat.phase, repeat.repeats, told, len(paid)) == (
+            "pending_approval",
+            (lost.id,),
+            [repeat],
+            1,
+        )
+        assert lost.id in repeat.reason and "no reply" in repeat.reason
+
+        await second.approve(repeat.id, approver_id="ops")
+        assert (await first.advance(repeat.id)).phase == "completed"
+        assert (await second.call("pay", ORDER, **WHO)).phase == "pending_approval"
+        await first.settle(lost.id, happened=True, by="ops")
+        assert (await second.call("pay", ORDER, **WHO)).phase == "completed"
+
+
+async def test_another_user_other_inputs_and_an_idempotent_tool_are_no_repeats():
+    kernel, pay = ActionKernel(allow), paying([], TimeoutError())
+    await kernel.call(pay, ORDER, **WHO)
+    assert (await kernel.call(pay, ORDER, proposed_by="agent", user_id="bob")).phase == "completed"
+    assert (await kernel.call(pay, {"order": 8}, **WHO)).phase == "completed"
+    safe = paying([], TimeoutError(), idempotent=True)
+    assert [(await kernel.call(safe, {}, **WHO)).phase for _ in range(2)] == ["unknown", "completed"]
+
+
+async def test_a_default_that_is_made_anew_does_not_hide_a_repeat():
+    class Payment(BaseModel):
+        order: int
+        request_id: str = Field(default_factory=lambda: uuid4().hex)
+
+    kernel, pay = ActionKernel(allow), paying([], TimeoutError(), inputs=Payment)
+    phases = [(await kernel.call(pay, {"order": 7}, **WHO)).phase for _ in range(2)]
+    assert phases == ["unknown", "pending_approval"]
+
+
+@pytest.mark.parametrize("place", ["session_id", "run_id"])
+async def test_a_repeat_of_an_unplanned_failure_asks_once_within_its_session_or_run(store_url, place):
+    async with ActionKernel(allow, tools=[paying([], KeyError("receipt"))], store=store_url) as kernel:
+        failed = await kernel.call("pay", ORDER, **WHO, **{place: "a"})
+        assert (await kernel.call("pay", ORDER, **WHO, **{place: "b"})).phase == "completed"
+        repeat = await kernel.call("pay", ORDER, **WHO, **{place: "a"})
+        assert (repeat.phase, repeat.repeats) == ("pending_approval", (failed.id,))
+        await kernel.approve(repeat.id, approver_id="ops")
+        assert (await kernel.advance(repeat.id)).phase == "completed"
+        assert (await kernel.call("pay", ORDER, **WHO, **{place: "a"})).phase == "completed"
+
+
+async def test_a_repeat_after_a_sure_failure_or_a_result_is_an_ordinary_call():
+    kernel, pay = ActionKernel(allow), paying([], ToolError("Declined."))
+    phases = [(await kernel.call(pay, ORDER, session_id="s", **WHO)).phase for _ in range(3)]
+    assert phases == ["failed", "completed", "completed"]
+
+
+async def test_an_approval_given_before_the_doubt_arose_does_not_cover_it(store_url):
+    paid = []
+
+    def gate(action):
+        return Decision.ask("Large.", approvers=["ops"])
+
+    async with ActionKernel(gate, tools=[paying(paid, TimeoutError())], store=store_url) as kernel:
+        first, second = [await kernel.call("pay", ORDER, **WHO) for _ in range(2)]
+        for action in (first, second):
+            await kernel.approve(action.id, approver_id="ops")
+        assert (await kernel.advance(first.id)).phase == "unknown"
+        second = await kernel.advance(second.id)
+        assert (second.phase, second.repeats, len(paid)) == ("pending_approval", (first.id,), 1)
+        with pytest.raises(ApprovalError):
+            await kernel.approve(second.id, approver_id="anybody")
+
+        third = await kernel.call("pay", ORDER, **WHO)
+        assert first.id in third.reason and "Large." in third.reason
+        await kernel.approve(third.id, approver_id="ops")
+        assert (await kernel.advance(third.id)).phase == "completed"
+
+
+async def test_a_host_that_only_decides_or_runs_tools_itself_is_asked_too():
+    kernel = ActionKernel(allow, tools=[paying([], TimeoutError())])
+    await kernel.call("pay", ORDER, **WHO)
+    assert (await kernel.call("pay", ORDER, execute=False, **WHO)).phase == "pending_approval"
+    assert (
+        await kernel.hand_off(kernel.propose(tool="pay", inputs=ORDER, **WHO))
+    ).phase == "pending_approval"
+
+
+async def test_a_call_whose_process_died_unnoticed_stands_in_the_way(store_url, tmp_path):
+    with worker("die", store_url, tmp_path, "after the effect") as process:
+        process.wait()
+    async with make_kernel(store_url, tmp_path) as kernel:
+        repeat = await kernel.call("pay", {"for": "k"}, proposed_by="agent")
+    assert (repeat.phase, repeat.repeats) == ("pending_approval", (action_id("k"),))
+    assert len(effects_in(tmp_path)) == 1
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+async def test_a_tool_that_outlives_its_time_out_is_not_written_off_or_started_again(store_url, idempotent):
+    started, may_end = [], threading.Event()
+
+    def pay(inputs, ctx):
+        started.append(ctx.action_id)
+        may_end.wait(60)
+        return "receipt 77"
+
+    terms = {"sandbox": "read", "effects": ["external_call"], "timeout": 0.3, "idempotent": idempotent}
+    tools = [Tool(name="pay", execute=pay, **terms)]
+    async with (
+        ActionKernel(allow, tools=tools, store=store_url) as kernel,
+        ActionKernel(allow, tools=tools, store=store_url) as other,
+    ):
+        action = await kernel.call("pay", {}, key="k", **WHO)
+        with pytest.raises(PhaseError, match="still runs"):
+            await other.settle(action.id, happened=False, by="ops")
+        assert (await other.call("pay", {}, key="k", **WHO)).phase == "unknown"
+        if not idempotent:
+            repeat = await other.call("pay", {}, **WHO)
+            await other.approve(repeat.id, approver_id="ops")
+            assert "still runs" in (await other.advance(repeat.id)).reason
+        may_end.set()
+        assert (await reaches(other, action.id, "completed")).observation.payload == "receipt 77"
+    assert started == [action.id]
+
+
+@pytest.mark.parametrize(("happened", "words"), [(True, "found that it happened"), (False, "did not happen")])
+async def test_a_model_is_told_a_persons_finding_in_words(happened, words):
+    kernel = ActionKernel(allow)
+    lost = await kernel.call(paying([], TimeoutError()), ORDER, **WHO)
+    assert "Do not repeat it" in note_for_model(lost)
+    settled = await kernel.settle(lost.id, happened=happened, by="ops", reason="The statement says so")
+    assert (settled.has_result, settled.partial, settled.settled_by) == (False, False, "ops")
+    assert words in note_for_model(settled) and "The statement says so" in note_for_model(settled)
