@@ -3,7 +3,8 @@
 import os
 import sys
 
-from mcp.server.mcpserver import Image, MCPServer
+from mcp import types
+from mcp.server.mcpserver import Context, Image, MCPServer
 
 server = MCPServer("counter", log_level="ERROR")
 
@@ -18,6 +19,25 @@ def add(a: int, b: int) -> int:
 def picture() -> Image:
     """Draw."""
     return Image(data=b"\x89PNG", format="png")
+
+
+rounds = []
+
+
+@server.tool()
+def total(ctx: Context) -> str | types.InputRequiredResult:
+    """Ask for two numbers, in the same words."""
+    rounds.append(ctx.request_state)
+    numbers = (ctx.request_state or "").split()
+    if ctx.input_responses:
+        numbers.append(str(ctx.input_responses["n"].content["n"]))
+    if len(numbers) == 2:
+        return f"{'+'.join(numbers)} in {len(rounds)} rounds"
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    ask = types.ElicitRequest(
+        params=types.ElicitRequestFormParams(message="A number?", requested_schema=schema)
+    )
+    return types.InputRequiredResult(input_requests={"n": ask}, request_state=" ".join(numbers) or None)
 
 
 @server.tool()

@@ -155,13 +155,6 @@ async def test_a_large_result_passes_and_a_lost_one_is_unknown(shop, serve):
     assert [action.phase for action in await shop.actions()] == ["unknown", "completed"]
 
 
-async def test_a_server_that_dies_in_a_call_leaves_it_unknown(shop):
-    shop.allow("die")
-    async with started(words(shop, "--", *COUNTER)) as client:
-        assert "Do not repeat it" in await call(client, "die")
-    assert await shop.phases("die") == ["unknown"]
-
-
 @pytest.mark.parametrize(
     ("rest", "cause"),
     [

@@ -22,7 +22,7 @@ from handrail import (
     tool,
 )
 from handrail.testing import ScriptedModel
-from handrail_action_kernel import ActionKernel
+from handrail_action_kernel import ActionKernel, Ledger
 from support.relay import KEY, prompt, refusal, relay, relay_agent, use
 
 pytestmark = pytest.mark.anyio
@@ -333,3 +333,19 @@ async def test_a_connector_that_is_hidden_during_a_wait_is_not_used_after_it(ser
 def test_a_connector_that_could_send_nothing_is_refused_at_once(connector, words):
     with pytest.raises(ConfigurationError, match=words):
         ConnectorRegistry([connector])
+
+
+@pytest.mark.parametrize("writes_first", [False, True])
+async def test_a_read_that_fails_after_a_write_leaves_the_tool_partly_done(serve, writes_first):
+    @tool(sandbox="read", effects=["external_call"])
+    async def pay_and_check(ctx: ToolContext) -> None:
+        if writes_first:
+            await ctx.connector_registry.request("bank", "POST", "/pay")
+        await ctx.connector_registry.request("bank", "GET", "/balance")
+
+    service = serve(lambda request: (200, {}) if request.method == "POST" else None)
+    registry = ConnectorRegistry([Connector(name="bank", base_url=service.url)])
+    agent = relay_agent(registry, tools=[pay_and_check])
+    await refusal(agent, "pay_and_check")
+    (action,) = await Ledger(agent.store).actions()
+    assert (action.phase, action.partial) == ("failed", writes_first)

@@ -218,3 +218,47 @@ async def test_a_pull_request_and_a_comment_are_sent_as_documented(serve):
         ("POST", "/repos/o/r/pulls", fields),
         ("POST", "/repos/o/r/issues/12/comments", {"body": "Thanks"}),
     ]
+
+
+@pytest.mark.parametrize(
+    ("file", "note"),
+    [
+        ({"additions": 1, "deletions": 1, "patch": "@@ -1 +1 @@\n-a\n+b"}, None),
+        ({"additions": 9, "deletions": 0, "patch": "@@ -0,0 +1,9 @@\n+a"}, "cut this diff short"),
+        ({"additions": 30_000, "deletions": 0}, "too large"),
+        ({"additions": 0, "deletions": 0}, "may be wrong"),
+    ],
+)
+async def test_a_diff_that_is_not_whole_says_so(serve, file, note):
+    service = serve(lambda request: (200, [file] if request.path.endswith("/files") else PULL))
+    files = (await use(github(service), "github_read_pull_request", repo="o/r", number=12))["files"]
+    assert note in files["items"][0]["note"] if note else files == {"items": [file]}
+
+
+async def test_a_pull_request_with_more_files_than_github_lists_says_so(serve):
+    service = serve(lambda r: (200, [] if r.path.endswith("/files") else PULL | {"changed_files": 3001}))
+    pull = await use(github(service), "github_read_pull_request", repo="o/r", number=12)
+    assert "3,000 of the 3,001" in pull["files"]["note"]
+
+
+async def test_a_folder_that_github_cut_short_says_so(serve):
+    service = serve(lambda request: (200, [{"path": "a"}] * 1000))
+    assert "first 1,000" in (await use(github(service), "github_read_file", repo="o/r", path=""))["note"]
+
+
+async def test_a_search_tells_what_is_merged_and_what_is_missing(serve):
+    def answer(request):
+        first = "page" not in request.query
+        item = {"number": 1, "state": "closed", "pull_request": {"merged_at": "2026" if first else None}}
+        link = {"link": f'<{service.url}/search/issues?page=2>; rel="next"'} if first else {}
+        return 200, {"total_count": 5000, "incomplete_results": first, "items": [item]}, link
+
+    service = serve(answer)
+    found = await use(github(service), "github_search", kind="pull_requests", query="bell")
+    assert [item.get("merged_at") for item in found["items"]] == ["2026", None]
+    assert found["incomplete_results"] and "out of time" in found["note"] and "first 1,000" in found["note"]
+
+
+async def test_a_next_page_that_cannot_be_followed_is_told(serve):
+    service = serve(lambda request: (200, [PULL], {"link": '<ftp://127.0.0.1/pulls?page=2>; rel="next"'}))
+    assert "There is more" in (await use(github(service), "github_list_pull_requests", repo="o/r"))["note"]

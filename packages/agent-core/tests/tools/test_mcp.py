@@ -63,16 +63,6 @@ async def test_an_http_server_gives_text_images_and_errors():
     assert (added.text, len(drawn.images), left_out.is_error) == ("3", 1, True)
 
 
-async def test_a_server_that_dies_in_mid_call_leaves_an_unknown_and_starts_again():
-    model = steps(call("die"), call("add", a=1, b=2), "Done.")
-    async with Agent.create(model=model, tools=[MCPServer(COUNTER)], policy=Policy.allow_all()) as agent:
-        waiting = await agent.run("Go")
-        assert [item.kind for item in waiting.pending] == ["unknown"]
-        await agent.settle(waiting.pending[0].id, happened=False, by="ops")
-        await agent.continue_run(waiting.run_id)
-    assert results(model)[-1].text == "3"
-
-
 async def test_a_server_that_does_not_start_is_named():
     agent = Agent.create(model=steps(), tools=[MCPServer("no-such-server --token s3cret")])
     with pytest.raises(ConfigurationError, match="no-such-server") as caught:

@@ -59,6 +59,8 @@ class Call:
     user_id: str | None = None
     schema: Any = None
     description: str = ""
+    version: str | None = None
+    """An approval holds for one version of the tool."""
     hints: Mapping[str, Any] = field(default_factory=dict)
     place: str | None = None
     """Where the call acts. With one, an ask is parked: its approval serves the next such call there."""
@@ -274,16 +276,20 @@ def declare(call: Call) -> Tool:
     """A foreign tool: assumed to have effects, and timed only by its host."""
     schema = json.dumps(call.schema, default=str) if isinstance(call.schema, Mapping) else call.schema
     return _declare(
-        call.tool, call.description, json.dumps(to_json(call.hints) if call.hints else {}), schema
+        call.tool,
+        call.description,
+        call.version,
+        json.dumps(to_json(call.hints) if call.hints else {}),
+        schema,
     )
 
 
 @lru_cache(maxsize=1024)
-def _declare(name: str, description: str, hints: str, schema: Any) -> Tool:
+def _declare(name: str, description: str, version: str | None, hints: str, schema: Any) -> Tool:
     async def execute(inputs: Any, ctx: Any) -> Any:
         return await ctx.deps(inputs, ctx.action_id)
 
-    known: dict[str, Any] = {"name": name, "description": description, "execute": execute}
+    known: dict[str, Any] = {"name": name, "description": description, "version": version, "execute": execute}
     inputs = json.loads(schema) if isinstance(schema, str) else schema
     if inputs is not None:
         try:

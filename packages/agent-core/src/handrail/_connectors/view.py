@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from handrail._base.errors import ConfigurationError
 from handrail._connectors.connector import Connector
 from handrail._connectors.credentials import Credential, SignInNeeded, is_shared
-from handrail._connectors.errors import ConnectorError
+from handrail._connectors.errors import ConnectorError, FailedAfterWrite
 from handrail._connectors.identity import DEFAULT_ACCOUNT, Identity, permitted_accounts
 from handrail._connectors.vault import Slot, Token, list_accounts
 from handrail_action_kernel import ToolSuspended
@@ -86,14 +87,15 @@ class ConnectorView:
 
     async def require(self, connector: str, account_id: str | None = None) -> None:
         """Make the run wait until the user is signed in. The tool then starts again, so call this first."""
-        credential = await self._credential(connector, account_id)
-        while True:
-            try:
-                await credential.token()
-                return
-            except SignInNeeded as need:
-                rejected = need.rejected
-            await self._wait_for_sign_in(credential, rejected, at_start=True)
+        with self._after_any_write():
+            credential = await self._credential(connector, account_id)
+            while True:
+                try:
+                    await credential.token()
+                    return
+                except SignInNeeded as need:
+                    rejected = need.rejected
+                await self._wait_for_sign_in(credential, rejected, at_start=True)
 
     async def request(
         self,
@@ -112,10 +114,34 @@ class ConnectorView:
 
         A write that may or may not have been carried out raises ``OutcomeUnknown``.
         """
+        body = {"json": json, "data": form, "content": content}
+        with self._after_any_write():
+            credential = await self._credential(connector, account_id)
+            return await self._request(credential, method.upper(), path, query, headers or {}, body)
+
+    @contextlib.contextmanager
+    def _after_any_write(self) -> Iterator[None]:
+        """Keep a failure from reading as if the whole tool had done nothing, and could simply run again."""
+        had_written = self._call.wrote
+        try:
+            yield
+        except ConnectorError as error:
+            if had_written:
+                raise FailedAfterWrite(str(error)) from None
+            raise
+
+    async def _request(
+        self,
+        credential: Credential,
+        method: str,
+        path: str,
+        query: Mapping[str, Any] | None,
+        headers: Mapping[str, str],
+        body: Mapping[str, Any],
+    ) -> Response:
         from handrail._connectors.http import Exchange
 
-        credential = await self._credential(connector, account_id)
-        method, tool = method.upper(), self._call.tool
+        connector, tool = credential.connector.name, self._call.tool
         writes = method in WRITE_METHODS
         if not writes and method not in READ_METHODS:
             raise ConnectorError(f"{method!r} is not one of {', '.join(READ_METHODS + WRITE_METHODS)}.")
@@ -126,10 +152,9 @@ class ConnectorView:
                 f"Tool {tool.name!r} declares no effects, so it cannot send {method}. "
                 'Declare effects=["external_call"], and "world_state_change" if it changes something.'
             )
-        body = {"json": json, "data": form, "content": content}
         if sum(part is not None for part in body.values()) > 1:
             raise ConnectorError("A request has one body. Give only one of json, form and content.")
-        exchange = Exchange(credential, self._registry._rate_limits, method, writes, headers or {}, body)
+        exchange = Exchange(credential, self._registry._rate_limits, method, writes, headers, body)
         while True:
             refused = False
             try:

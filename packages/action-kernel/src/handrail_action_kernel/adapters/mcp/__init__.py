@@ -2,7 +2,7 @@
 
 from ._address import Address, expand_variables
 from ._proxy import relay
-from ._replies import NotSent, Reply, ServerError
+from ._replies import NotSent, Reply, reported_error
 from ._session import Session
 
-__all__ = ["Address", "NotSent", "Reply", "ServerError", "Session", "expand_variables", "relay"]
+__all__ = ["Address", "NotSent", "Reply", "Session", "expand_variables", "relay", "reported_error"]

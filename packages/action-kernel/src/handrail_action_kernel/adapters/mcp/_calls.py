@@ -10,14 +10,14 @@ from typing import Any
 import anyio
 from mcp import types
 
-from ... import Action, KernelError, ToolError, ToolSuspended
+from ... import Action, KernelError, ToolSuspended
 from .._bridge import Bridge, Call, Outcome, digest, local_user, may_answer, message, question, recorded
 from ._client import Client
 from ._connection import START_SECONDS
 from ._definitions import Definitions, pinned
 from ._messages import OURS, Json, error, is_stateless, meta, new_request
 from ._peer import Peer
-from ._replies import NotSent, Reply
+from ._replies import NotSent, Reply, reported_error
 
 _CALL_ID = "handrail/callId"
 _ANSWER = "handrail_approval"
@@ -55,7 +55,7 @@ class Calls:
             inputs={} if params.get("arguments") is None else params["arguments"],
             agents=(str(client.get("name") or "mcp-client"),),
             schema=tool.get("inputSchema"),
-            description=digest(pinned(tool)),  # An approval then covers this definition only.
+            version=digest(pinned(tool)),  # An approval then covers this definition only.
             hints=tool.get("annotations") or {},
             place=self._place,
         )
@@ -136,7 +136,7 @@ def _record(reply: Reply) -> Json:
         raise ToolSuspended("The server needs more input from the client.")
     if result.get("isError"):
         blocks = [block for block in result.get("content") or () if isinstance(block, dict)]
-        raise ToolError("\n".join(str(block.get("text", "")) for block in blocks))
+        raise reported_error("\n".join(str(block.get("text", "")) for block in blocks))
     return result
 
 

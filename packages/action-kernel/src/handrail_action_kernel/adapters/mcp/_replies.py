@@ -9,7 +9,7 @@ from typing import Literal
 
 from mcp import types
 
-from ... import KernelError, OutcomeUnknown, ToolError
+from ... import KernelError, OutcomeUnknown, PartlyFailed, ToolError
 from ._messages import Json, error
 
 Delivery = Literal["answered", "refused", "stale", "lost"]
@@ -39,8 +39,9 @@ class NotSent(KernelError):
     """The server could not be started, reached or listed, so no call went to it."""
 
 
-class ServerError(KernelError):
-    """The server broke off a call with an error, after part of it may have happened."""
+def reported_error(text: str) -> ToolError:
+    """What a result with ``isError`` means. Servers give one for any exception, a time-out included."""
+    return PartlyFailed(text) if _CUT_OFF.search(text) else ToolError(text)
 
 
 @dataclass(frozen=True)
@@ -87,4 +88,4 @@ class Reply:
             raise ToolError(self.problem)
         if _CUT_OFF.search(self.problem):
             raise OutcomeUnknown(f"The server gave no result: {self.problem}")
-        raise ServerError(self.problem)
+        raise PartlyFailed(self.problem)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from importlib.metadata import version
-from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
@@ -14,7 +13,8 @@ from mcp.types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 from ._address import Address
 from ._client import PATIENCE_SECONDS, Client
 from ._connection import START_SECONDS, Connection
-from ._messages import TOOLS_CHANGED, Json, error, new_request
+from ._held import HeldCalls, is_held
+from ._messages import TOOLS_CHANGED, Json, cancelled_id, error, new_request
 from ._replies import NotSent, Reply
 
 _DISCOVER_SECONDS = 10
@@ -35,7 +35,8 @@ class Session:
         self._tasks = tasks
         self._client = Client(address, tasks, greet=self._greet, on_message=self._hear, patience=patience)
         self._info = {"name": "handrail", "version": version("handrail-action-kernel")}
-        self._capabilities: Json = {}
+        self._capabilities: Json = {"elicitation": {}}
+        self._held = HeldCalls(tasks)
         self._envelope: Json = {}
         self._tries_discovery = True
         self._offers_tools = True
@@ -62,8 +63,13 @@ class Session:
                 await self._list()
         return self._tools
 
-    async def call(self, name: str, arguments: Json, **more: Any) -> Reply:
-        """What came of a call. ``more`` goes into its parameters."""
+    async def call(self, name: str, arguments: Json, more: Json) -> Reply:
+        """What came of a call. In either era, a server's question is a result that says "input_required".
+
+        ``more`` then takes its ``requestState`` and the ``inputResponses`` to the next round.
+        """
+        if is_held(more.get("requestState")):
+            return await self._held.answer(more["requestState"], more["inputResponses"])
         deadline = anyio.current_time() + self._connect_seconds
 
         async def connect_in_time() -> None:
@@ -77,7 +83,9 @@ class Session:
             return Reply.failure("refused", str(problem))
         body = new_request("tools/call", {"name": name, "arguments": arguments, **more, **self._envelope})
         schema = self._tools.get(name, {}).get("inputSchema")
-        return await self._client.request(body, schema, before_resend=connect_in_time)
+        return await self._held.start(
+            lambda: self._client.request(body, schema, before_resend=connect_in_time)
+        )
 
     async def _list(self) -> None:
         changes = self._changes
@@ -146,6 +154,10 @@ class Session:
     async def _hear(self, connection: Connection, found: Json) -> None:
         if found["method"] == TOOLS_CHANGED:
             self._forget_list()
+        elif (withdrawn := cancelled_id(found)) is not None:
+            self._held.withdraw(connection, withdrawn)
+        elif "id" in found and found["method"] == "elicitation/create":
+            self._tasks.start_soon(self._held.ask, connection, found)
         elif "id" in found:
             self._tasks.start_soon(self._answer, connection, found)
 

@@ -11,7 +11,6 @@ from typing import Any
 from handrail._base.files import BINARY, Storage, StorageError
 from handrail._base.messages import Image
 from handrail._base.results import keep
-from handrail_action_kernel import ToolError
 
 Json = dict[str, Any]
 
@@ -21,7 +20,7 @@ _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": 
 
 
 async def output_of(result: Json, storage: Storage) -> Any:
-    """Return one part alone, or several as a list. A result that reports an error raises ``ToolError``."""
+    """Return one part alone, or several as a list. A result that reports an error raises it."""
     content = result.get("content") or []
     blocks = content if isinstance(content, list) else [content]
     parts = [await _part(block, storage) for block in blocks]
@@ -31,8 +30,10 @@ async def output_of(result: Json, storage: Storage) -> Any:
         if not parts or not _says_the_same(blocks, structured):
             parts.append(structured)
     if result.get("isError"):
+        from handrail_action_kernel.adapters.mcp import reported_error
+
         said = [_as_text(part) for part in parts if not isinstance(part, Image)]
-        raise ToolError("\n".join(said) or "The server reported an error, and gave no reason.")
+        raise reported_error("\n".join(said) or "The server reported an error, and gave no reason.")
     if len(parts) > 1:
         return parts
     return parts[0] if parts else None

@@ -17,10 +17,11 @@ from handrail._tools.mcp.content import Json, output_of
 from handrail._tools.mcp.entry import ServerEntry
 from handrail._tools.mcp.extra import require_extra
 from handrail._tools.mcp.link import Link
+from handrail._tools.mcp.rounds import final_result
 from handrail_action_kernel import DeclarationError, KernelError, Tool, ToolContext, printable
 
 if TYPE_CHECKING:
-    from handrail_action_kernel.adapters.mcp import Session
+    from handrail_action_kernel.adapters.mcp import Reply, Session
 
 MAX_TOOLS = 2000
 MAX_INSTRUCTION_CHARACTERS = 20_000
@@ -145,8 +146,10 @@ class MCPServer:
         name, hints = definition["name"], definition.get("annotations")
 
         async def execute(inputs: Json, ctx: ToolContext) -> Any:
-            reply = await self._link().use(lambda session: session.call(name, inputs))
-            return await output_of(reply.tool_result(), ctx.storage)
+            async def send(more: Json) -> Reply:
+                return await self._link().use(lambda session: session.call(name, inputs, more))
+
+            return await output_of(await final_result(send, ctx), ctx.storage)
 
         return Tool(
             name=self._prefix + name,
