@@ -219,7 +219,8 @@ class ActionKernel(Ledger):
         """Decide and claim an action whose tool a host runs itself. The host may run it if it is "executing".
 
         Without a ``report`` in ``timeout`` seconds, it becomes "unknown". If ``host_decides`` by permissions
-        of its own, an action on which the gate abstains is handed off too.
+        of its own, an action on which the gate abstains is handed off too, and one without a report becomes
+        "unreported", which needs no person and holds up no equal call.
         """
         return await self._step(
             action,

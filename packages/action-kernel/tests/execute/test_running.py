@@ -300,6 +300,17 @@ async def test_a_host_runs_a_handed_off_action_and_reports_or_it_becomes_unknown
     assert (await kernel.report(silent.id, error="No such file.")).phase == "failed"
 
 
+async def test_silence_from_a_host_that_decides_needs_nobody_and_holds_up_no_equal_call(kernel):
+    def propose():
+        return kernel.propose(tool=Tool(name="Bash", undeclared=True), inputs={}, proposed_by="host")
+
+    silent = await kernel.hand_off(propose(), timeout=0.01, host_decides=True)
+    await reaches(kernel, silent.id, "unreported")
+    assert await kernel.pending() == []
+    assert (await kernel.hand_off(propose(), host_decides=True)).phase == "executing"
+    assert (await kernel.report(silent.id, result="late")).phase == "completed"
+
+
 async def test_actions_are_listed_newest_first_by_filter_and_page(kernel):
     pay, made = make_pay([]), []
     for number in range(6):

@@ -217,6 +217,8 @@ class Claimed(ActionEvent):
     claim: str
     process: str | None = None
     handed_off: bool | None = None
+    host_decides: bool | None = None
+    """Whether the host may yet refuse the call, by permissions of its own, and say nothing."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -260,6 +262,12 @@ class Interrupted(Outcome):
     """The try ended, and whether it had its effect is unknown."""
 
     type = "interrupted"
+
+
+class Unreported(Outcome):
+    """A host that decides for itself never said whether it ran the tool."""
+
+    type = "unreported"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -14,6 +14,7 @@ Phase = Literal[
     "rejected",
     "expired",
     "unknown",
+    "unreported",
 ]
 PHASES: tuple[Phase, ...] = get_args(Phase)
 NEED_A_PERSON: tuple[Phase, ...] = ("pending_approval", "unknown")
@@ -40,11 +41,12 @@ MOVES: dict[str, dict[Phase, Phase]] = {
     "settled_not_happened": {"unknown": "failed"},
     # The tool. An outcome that finds the action "unknown" has come late.
     "claimed": {"approved": "executing", "unknown": "executing"},
-    "completed": {"executing": "completed", "unknown": "completed"},
-    "failed": {"executing": "failed", "unknown": "failed"},
+    "completed": {"executing": "completed", "unknown": "completed", "unreported": "completed"},
+    "failed": {"executing": "failed", "unknown": "failed", "unreported": "failed"},
     "suspended": {"executing": "approved", "unknown": "approved"},
     "released": {"executing": "approved", "unknown": "approved"},
     "interrupted": {"executing": "unknown"},
+    "unreported": {"executing": "unreported"},
     "late_outcome": {phase: phase for phase in PHASES},
     # Links to later actions.
     "retried": {"failed": "failed", "rejected": "rejected", "expired": "expired"},

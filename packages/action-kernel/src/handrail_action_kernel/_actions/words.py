@@ -32,7 +32,7 @@ def _outcome(action: Action) -> str:
             return f"Failed: {reason}"
         case "rejected" | "expired":
             return f"Refused: {reason}"
-        case "unknown" | "executing":
+        case "unknown" | "unreported" | "executing":
             return "Cut off: it is unknown whether this took effect. Do not repeat it."
         case "pending_approval":
             return f"Not run yet: this call needs a person's approval. {reason}".rstrip()

@@ -90,7 +90,7 @@ class Driver:
         history, passed = await self.checks.before_claim(history, job, host_decides=host_decides)
         if not passed:
             return await self.commit(history, job)
-        claim = await self._claim(history, None, for_host=seconds)
+        claim = await self._claim(history, None, for_host=seconds, host_decides=host_decides)
         return claim.history if claim else await self._hold_back(history, job, None)
 
     async def commit(self, history: History, job: Job, join: Join | None = None) -> History:
@@ -104,14 +104,21 @@ class Driver:
         return history.as_saved()
 
     async def _claim(
-        self, history: History, join: Join | None, for_host: float | None = None
+        self,
+        history: History,
+        join: Join | None,
+        for_host: float | None = None,
+        *,
+        host_decides: bool = False,
     ) -> Claim | None:
         """Put the claim on disk with all that led to it, unless an equal call stands in its way."""
         lease = self.histories.store.new_lease(PREFIX + history.id, for_host)
         if for_host is None:
             event = on.Claimed(at=self.histories.now(), claim=lease.token, process=this_process())
         else:
-            event = on.Claimed(at=self.histories.now(), claim=lease.token, handed_off=True)
+            event = on.Claimed(
+                at=self.histories.now(), claim=lease.token, handed_off=True, host_decides=host_decides or None
+            )
         claimed = history.then(event)
         claim = Claim(self.histories, claimed.as_saved(), lease)
 

@@ -20,6 +20,7 @@ PAGE = 100
 # An action shows the phase on the left once somebody notices that its time or its process has run out.
 _MAY_BECOME = {
     "unknown": ("executing",),
+    "unreported": ("executing",),
     "approved": ("executing",),
     "expired": ("proposed", "pending_approval", "approved", "executing"),
 }

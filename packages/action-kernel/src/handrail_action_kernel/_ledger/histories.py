@@ -98,6 +98,9 @@ class Histories:
         return history.as_saved()
 
     def _lapse(self, history: History) -> History:
+        claimed = history.last(on.Claimed)
+        if claimed and claimed.host_decides:
+            return history.then(on.Unreported(at=self.now(), reason="Its host reported no outcome."))
         cause = "The process that ran it died or fell silent"
         if history.is_safe_to_repeat:
             reason = f"{cause}. It has no effects, and can run again."

@@ -156,7 +156,8 @@ def _listing(history: History, event: on.ActionEvent, data: dict[str, Any]) -> L
         case on.Validated():
             return Listing(digest=digest_of_inputs(history))
         case on.Claimed():
-            return Listing(phase=phase, doubt="1" if must_not_repeat(history) else None)
+            is_in_doubt = must_not_repeat(history) and not event.host_decides
+            return Listing(phase=phase, doubt="1" if is_in_doubt else None)
         case on.Repeated():
             return Listing(doubt="")
         case on.Signed():

@@ -48,7 +48,7 @@ _NARROWEST = (
     "user_id",
     "tool",
 )
-_ENDED = {"completed", "failed", "rejected", "expired", "cancelled"}
+_ENDED = {"completed", "failed", "rejected", "expired", "unreported", "cancelled"}
 _BATCH = 500
 
 
