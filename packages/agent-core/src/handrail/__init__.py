@@ -53,11 +53,13 @@ if TYPE_CHECKING:
     from ._run.middleware import Middleware as Middleware
     from ._run.middleware import RunInfo as RunInfo
     from ._run.result import RunResult as RunResult
+    from ._tools.ask_user import ask_user as ask_user
     from ._tools.mcp import MCPServer as MCPServer
     from ._tools.media import image_tool as image_tool
     from ._tools.media import speech_tool as speech_tool
     from ._users.data import UserData as UserData
     from ._views.audit import AuditEntry as AuditEntry
+    from ._views.conversation import SessionMessage as SessionMessage
     from ._views.events import RunEvent as RunEvent
     from ._views.metrics import Metrics as Metrics
     from ._web.inbox.inbox import Inbox as Inbox
@@ -98,6 +100,7 @@ _EXPORTS = {
     "RunResult": "._run.result",
     "Sandbox": "handrail_action_kernel",
     "Schema": "handrail_delegation_schema",
+    "SessionMessage": "._views.conversation",
     "SignInError": "._connectors.errors",
     "SkillRegistry": "handrail_skills",
     "SkillfulAgent": "._agent.skillful",
@@ -110,6 +113,7 @@ _EXPORTS = {
     "ToolResult": "._base.messages",
     "UserData": "._users.data",
     "UserMessage": "._base.messages",
+    "ask_user": "._tools.ask_user",
     "compose_instructions": "._run.instructions",
     "compose_middleware": "handrail_skills",
     "compose_tools": "handrail_skills",

@@ -12,13 +12,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from handrail._base import background as _background
 from handrail._base.errors import ProviderError
 from handrail._base.messages import Message, ModelRequest, Reply, ToolCall, Usage, UserMessage
-from handrail._journal.events import load_reply
-from handrail._journal.journal import descendants, read_events
+from handrail._journal.events import ModelReplied
+from handrail._journal.reading import fold, read_tree
+from handrail._journal.sealing import unseal
 from handrail._journal.state import size_of
-from handrail_action_kernel import Store
+from handrail_action_kernel import Store, block_on
 
 __all__ = ["ScriptedModel", "call", "replay"]
 
@@ -38,6 +38,8 @@ class ScriptedModel:
 
     vendor = "scripted"
     name = "scripted"
+    is_scripted = True
+    """An agent on this model keeps its runs in memory, unless it or ``HANDRAIL_STORE`` names a store."""
 
     def __init__(
         self, script: Sequence[Any] | Callable[[ModelRequest], Any], *, context_window: int | None = None
@@ -155,17 +157,15 @@ def replay(store: str | os.PathLike[str] | Store, run_id: str) -> ScriptedModel:
             if opened is not store:
                 await opened.aclose()
 
-    top, *below = _background.block_on(read())
+    top, *below = block_on(read())
     return _Replay(top, below)
 
 
 async def _recordings(store: Store, run_id: str) -> list[_Recording]:
     """Return a run, and then those below it in the order in which they began."""
-    top = await read_events(store, run_id)
-    below = {each: await read_events(store, each) for each in await descendants(store, run_id)}
     recordings = []
-    for each, events in [(run_id, top), *sorted(below.items(), key=lambda run: run[1][0].at)]:
-        start = events[0].data
-        replies = deque(load_reply(event.data) for event in events if event.type == "model_replied")
-        recordings.append(_Recording(each, start["agent"], start["message"]["text"], replies))
+    for each, stored in (await read_tree(store, run_id)).items():
+        start = fold(each, stored[:1]).start
+        replies = deque(event.reply for event in map(unseal, stored) if isinstance(event, ModelReplied))
+        recordings.append(_Recording(each, start.agent, start.message.text, replies))
     return recordings

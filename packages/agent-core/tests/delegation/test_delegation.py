@@ -158,13 +158,14 @@ async def test_a_secret_input_to_a_sub_agent_is_in_no_view(desk):
 
 
 async def test_a_sub_agent_ends_with_its_call_and_the_model_hears_that_it_had_begun(desk, tmp_path):
-    def boss(description):
+    def boss(inputs):
         clerk = desk.agent(steps(call("refund", amount=5), call("refund", amount=500)), name="clerk")
-        return desk.agent(model, tools=[clerk.as_tool(description=description)], store=tmp_path / "s.db")
+        tools = [clerk.as_tool(description="Does refunds.", inputs=inputs)]
+        return desk.agent(model, tools=tools, store=tmp_path / "s.db")
 
     model = steps(call("clerk", task="Do it"), "Stopped.")
-    waiting = await boss("Does refunds.").run("Go")
-    changed = boss("Pays people back.")
+    waiting = await boss(None).run("Go")
+    changed = boss({"type": "object", "properties": {"task": {"type": "string", "maxLength": 9}}})
     assert (await changed.continue_run(waiting.run_id)).text == "Stopped."
     assert await ActionKernel(None, store=changed.store).pending() == []
     assert "what it did stands" in results(model)[0].text

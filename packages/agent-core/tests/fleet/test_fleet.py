@@ -22,7 +22,8 @@ from handrail import (
 )
 from handrail._cli import main
 from handrail._fleet.turn import Turns
-from handrail._run.driver import _open, record
+from handrail._run.driver import record
+from handrail._run.opening import open_run
 from handrail.testing import ScriptedModel, call
 from support.desk import Desk, steps, until
 from support.temporal_server import TemporalServer
@@ -318,11 +319,11 @@ async def test_a_run_that_is_slow_to_be_recorded_is_not_dropped(make, monkeypatc
 
     async def open_late(*args):
         await until(lambda: len(turns) > 1)
-        return await _open(*args)
+        return await open_run(*args)
 
     take = Turns.take
     monkeypatch.setattr(Turns, "take", count)
-    monkeypatch.setattr("handrail._run.driver._open", open_late)
+    monkeypatch.setattr("handrail._run.driver.open_run", open_late)
     _, fleet = make(["Done"])
     async with working(fleet, recheck=0.1):
         assert (await fleet.run("Hello")).text == "Done"
@@ -334,7 +335,7 @@ async def test_a_client_that_dies_before_it_records_a_run_leaves_nothing(make, m
 
     agent, fleet = make([])
     with monkeypatch.context() as patch, pytest.raises(Died):
-        patch.setattr("handrail._run.driver._open", die)
+        patch.setattr("handrail._run.driver.open_run", die)
         await fleet.start("Hello")
     assert len(await agent.store.records("run-roster")) == 1
     async with working(fleet):

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import pydantic
 import yaml
 
-from handrail._agent.options import check_names
+from handrail._base.checks import check_names
 from handrail._base.errors import ConfigurationError
 from handrail._tools.mcp.entry import ServerEntry
 from handrail_skills import SkillManifestError, parse_skill_manifest

@@ -2,95 +2,47 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import inspect
 import logging
 import threading
-from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 import anyio
 
-from handrail._base import background as _background
-from handrail._base.errors import RunError
-from handrail._journal.events import root_of, stream_of
-from handrail._journal.journal import fold, read_events
-from handrail._journal.signals import Control
+from handrail._base.checks import check_id
+from handrail._journal.ids import check_run_id
+from handrail._journal.signals import Signal
 from handrail._journal.state import RunState
-from handrail._run import closing
-from handrail._run.blueprint import Blueprint
+from handrail._run.runner import Runner
 from handrail._views.audit import AuditEntry, audit_of
+from handrail._views.conversation import SessionMessage, messages_of
 from handrail._views.metrics import Metrics, metrics_of
-from handrail_action_kernel import Action, ActionKernel, Store
+from handrail_action_kernel import Action, Store, block_on, submit_to_loop
 
 Callback = TypeVar("Callback", bound=Callable[[], Any])
-T = TypeVar("T")
 _WIND_DOWN_SECONDS = 10
 
 log = logging.getLogger("handrail")
 
 
-def check_run_id(run_id: object) -> str:
-    # An empty id, as from a form, must not come to mean every run.
-    if not (isinstance(run_id, str) and run_id):
-        raise RunError(f"A run's id is text, such as result.run_id, not {run_id!r:.40}.")
-    return run_id
-
-
 class Controls:
-    """The plain methods work from any task or thread. With a ``run_id`` they reach any process."""
+    """The plain methods work from any task or thread, and each has an async form whose name starts with "a".
 
-    def __init__(self, blueprint: Blueprint, store: Store, *, owns_store: bool) -> None:
-        self._blueprint = blueprint
-        self._control = Control(store)
-        self._ledger = ActionKernel(None, store=store)
+    With a ``run_id`` they reach any process.
+    """
+
+    def __init__(self, runner: Runner, *, owns_store: bool) -> None:
+        self._runner = runner
+        self._runs = runner.runs
         self._owns_store = owns_store
-        self._serves: Counter[str] = Counter()
-        self._last_run_id: str | None = None
         self._cleanups: list[Callable[[], Any]] = []
         self._lock = threading.Lock()
 
     @property
     def store(self) -> Store:
-        return self._control.store
-
-    @contextlib.contextmanager
-    def _serving(self, run_id: str) -> Iterator[None]:
-        if self._control.destroyed:
-            raise RunError("This agent has been destroyed. Make a new one.")
-        with self._lock:
-            self._serves[run_id] += 1
-            before, self._last_run_id = self._last_run_id, run_id
-        try:
-            yield
-        except RunError as error:
-            with self._lock:
-                if error.run_id is None and self._last_run_id == run_id:  # It was refused, so it never began.
-                    self._last_run_id = before
-            raise
-        finally:
-            with self._lock:
-                self._serves[run_id] -= 1
-                if not self._serves[run_id]:
-                    del self._serves[run_id]
-
-    def _meant(self, run_id: str | None) -> list[str]:
-        """The runs that a call means. With no ``run_id``: those under way, or else the last one."""
-        if run_id is not None:
-            return [check_run_id(run_id)]
-        with self._lock:
-            return list(self._serves) or ([self._last_run_id] if self._last_run_id else [])
-
-    async def _root_state(self, run_id: str, *, missing_ok: bool = False) -> RunState:
-        root_id = root_of(run_id)
-        return fold(root_id, await read_events(self.store, root_id, missing_ok=missing_ok))
-
-    @staticmethod
-    def _log_failure(task: asyncio.Task[Any]) -> None:
-        if not task.cancelled() and (error := task.exception()):
-            log.error("A background run stopped, and can be continued: %s", error)
+        return self._runs.store
 
     async def approve(
         self,
@@ -101,85 +53,110 @@ class Controls:
         inputs: Mapping[str, Any] | None = None,
     ) -> Action:
         """Approve a pending action. Other ``inputs`` make a new one, which meets the gate again."""
-        return await self._ledger.approve(action_id, approver_id=approver_id, reason=reason, inputs=inputs)
+        return await self._runs.ledger.approve(
+            action_id, approver_id=approver_id, reason=reason, inputs=inputs
+        )
 
     async def deny(self, action_id: str, *, approver_id: str, reason: str | None = None) -> Action:
         """Refuse a pending action. The model is told the reason."""
-        return await self._ledger.deny(action_id, approver_id=approver_id, reason=reason)
+        return await self._runs.ledger.deny(action_id, approver_id=approver_id, reason=reason)
 
     async def settle(self, action_id: str, *, happened: bool, by: str, reason: str | None = None) -> Action:
         """Say whether an action whose outcome is unknown took effect."""
-        return await self._ledger.settle(action_id, happened=happened, by=by, reason=reason)
+        return await self._runs.ledger.settle(action_id, happened=happened, by=by, reason=reason)
+
+    async def answer(self, question_id: str, answer: Any, *, user_id: str | None = None) -> Action:
+        """Answer a pending question. The user, if one is named here or on the agent, must be the run's."""
+        user_id = check_id("user_id", user_id) or self._runner.user_id
+        return await self._runs.answer(question_id, answer, user_id=user_id)
+
+    async def messages(self, session_id: str, *, user_id: str | None = None) -> list[SessionMessage]:
+        """Return all of a session's messages for display, oldest first, with secrets redacted."""
+        check_id("session_id", session_id)
+        return await messages_of(self._runs, session_id, check_id("user_id", user_id) or self._runner.user_id)
 
     def pause(self, run_id: str | None = None) -> None:
         """Hold a run, or every run of this agent, before its next model call or tool call."""
+        block_on(self.apause(run_id))
 
-        async def ask(run_id: str) -> None:
-            state = await self._root_state(run_id)
-            if not state.finished:
-                await self._control.ask(state.id, state.user_id, "pause")
-
+    async def apause(self, run_id: str | None = None) -> None:
         if run_id is None:
-            self._control.paused = True
+            self._runs.signals.paused = True
         else:
-            _background.block_on(ask(check_run_id(run_id)))
+            await self._runs.pause(run_id)
 
     def resume(self, run_id: str | None = None) -> None:
         """Lift a pause. A run that has already returned as ``"paused"`` needs ``continue_run`` as well."""
+        block_on(self.aresume(run_id))
 
-        async def lift() -> None:
-            for each in self._meant(run_id):
-                await self._control.lift_pause((await self._root_state(each)).id if run_id else each)
+    async def aresume(self, run_id: str | None = None) -> None:
+        if run_id is None or self._current() == [run_id]:
+            self._runs.signals.paused = False
+        for state in await self._meant(run_id):
+            await self._runs.signals.lift_pause(state.id)
 
-        if run_id is None or self._meant(None) == [run_id]:
-            self._control.paused = False
-        _background.block_on(lift())
-
-    def cancel(self, run_id: str | None = None) -> None:
+    def cancel(self, run_id: str | None = None, *, by: str | None = None) -> None:
         """End a run with its sub-agents, cutting off what runs and withdrawing what waits.
 
         With no ``run_id``, end every run that this agent has under way, or else its last one.
         """
+        block_on(self.acancel(run_id, by=by))
 
-        async def end() -> None:
-            for each in self._meant(run_id):
-                state = await self._root_state(each, missing_ok=not run_id)
-                if state.seq or each in self._serves:
-                    await closing.cancel(self._control, state)
-
-        _background.block_on(end())
+    async def acancel(self, run_id: str | None = None, *, by: str | None = None) -> None:
+        check_id("by", by)
+        for each in self._current() if run_id is None else [run_id]:
+            if run_id is not None or await self._runs.find(each):
+                await self._runs.cancel(each, by=by)
+            elif each in self._runner.under_way:  # It will find the signal once it is recorded.
+                await self._runs.signals.send(each, None, Signal("cancel", by))
 
     def is_running(self, run_id: str | None = None) -> bool:
         """Say whether any process is driving this run, or whether this agent is driving any."""
-        if run_id is None:
-            return bool(self._serves)
-        return _background.block_on(self.store.is_leased(stream_of(check_run_id(run_id))))
+        return bool(self._runner.under_way) if run_id is None else block_on(self.ais_running(run_id))
+
+    async def ais_running(self, run_id: str | None = None) -> bool:
+        return bool(self._runner.under_way) if run_id is None else await self._runs.is_running(run_id)
 
     def is_paused(self, run_id: str | None = None) -> bool:
-        async def paused() -> bool:
-            for each in self._meant(run_id):
-                state = await self._root_state(each, missing_ok=not run_id)
-                if not state.finished and await self._control.wish(state.id) == "pause":
-                    return True
-            return False
+        return block_on(self.ais_paused(run_id))
 
-        return (run_id is None and self._control.paused) or _background.block_on(paused())
+    async def ais_paused(self, run_id: str | None = None) -> bool:
+        if run_id is None and self._runs.signals.paused:
+            return True
+        return any([await self._runs.is_paused(state) for state in await self._meant(run_id)])
 
     def get_metrics(self, run_id: str | None = None) -> Metrics:
         """Return the totals of a run, by default the one begun last, with its sub-agents."""
-        return self._view(metrics_of, run_id) or Metrics()
+        return block_on(self.aget_metrics(run_id))
+
+    async def aget_metrics(self, run_id: str | None = None) -> Metrics:
+        run_id = await self._viewed(run_id)
+        return await metrics_of(self.store, run_id) if run_id else Metrics()
 
     def get_audit_trail(self, run_id: str | None = None) -> list[AuditEntry]:
         """Return all that happened in a run, by default the one begun last, and in its sub-agents."""
-        return self._view(audit_of, run_id) or []
+        return block_on(self.aget_audit_trail(run_id))
 
-    def _view(self, read: Callable[[Store, str], Coroutine[Any, Any, T]], run_id: str | None) -> T | None:
+    async def aget_audit_trail(self, run_id: str | None = None) -> list[AuditEntry]:
+        run_id = await self._viewed(run_id)
+        return await audit_of(self._runs, run_id) if run_id else []
+
+    def _current(self) -> list[str]:
+        """The runs under way, or else the last one."""
+        last = self._runner.last_run_id
+        return self._runner.under_way or ([last] if last else [])
+
+    async def _meant(self, run_id: str | None) -> list[RunState]:
         if run_id is not None:
-            return _background.block_on(read(self.store, check_run_id(run_id)))
-        with contextlib.suppress(RunError):  # The last run is not recorded yet, or its user was deleted.
-            if last := self._last_run_id:
-                return _background.block_on(read(self.store, last))
-        return None
+            return [await self._runs.root(run_id)]
+        return [state for each in self._current() if (state := await self._runs.find(each))]
+
+    async def _viewed(self, run_id: str | None) -> str | None:
+        if run_id is not None:
+            return check_run_id(run_id)
+        last = self._runner.last_run_id
+        # The last run may not be recorded yet, or its user may have been deleted.
+        return last if last and await self._runs.find(last) else None
 
     def on_cleanup(self, callback: Callback) -> Callback:
         """Have a plain or async function called once when the agent is destroyed. A failure is logged."""
@@ -189,20 +166,23 @@ class Controls:
     def destroy(self) -> None:
         """Interrupt the agent's runs, which another agent can continue, and let go of all that it holds."""
         rest = self._release(self._begin_destroying())
-        if self._serves:
-            _background.submit(rest)  # The runs may need this very thread in order to wind down.
+        if self._runner.under_way:
+            submit_to_loop(rest)  # The runs may need this very thread in order to wind down.
         else:
-            _background.block_on(rest)
+            block_on(rest)
+
+    async def adestroy(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._release(self._begin_destroying())
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        with anyio.CancelScope(shield=True):
-            await self._release(self._begin_destroying())
+        await self.adestroy()
 
     def _begin_destroying(self) -> list[Awaitable[Any]]:
-        self._control.destroy()
+        self._runs.signals.destroy()
         with self._lock:
             callbacks, self._cleanups = self._cleanups, []
         started = []
@@ -213,10 +193,10 @@ class Controls:
 
     async def _release(self, cleanups: list[Awaitable[Any]]) -> None:
         with anyio.move_on_after(_WIND_DOWN_SECONDS):
-            while self._serves:
+            while self._runner.under_way:
                 await anyio.sleep(0.01)
-        cleanups += [server._close() for server in self._blueprint.servers]
-        cleanups.append(self._blueprint.model.aclose())
+        cleanups += [server._close() for server in self._runner.blueprint.servers]
+        cleanups.append(self._runner.blueprint.model.aclose())
         if self._owns_store:
             cleanups.append(self.store.aclose())
         for cleanup in cleanups:

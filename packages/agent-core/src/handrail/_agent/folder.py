@@ -6,19 +6,20 @@ import dataclasses
 import logging
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from handrail._agent.agent import Agent
 from handrail._agent.agent_file import Frontmatter, parse_yaml, read_agent_file, read_text
-from handrail._agent.options import Options, StrPath, check_names, check_options, find_connector, protecting
+from handrail._agent.options import Options, StrPath, check_options, find_connector, protecting
+from handrail._base.checks import check_names
 from handrail._base.errors import ConfigurationError
 from handrail._connectors.connector import Connector
 from handrail._models.open import PRESET_NAMES
 from handrail._run.examples import parse_examples
 from handrail._run.limits import Limits
 from handrail._tools.mcp import MCPServer
-from handrail_action_kernel import Sandbox
+from handrail_action_kernel import Sandbox, Tool
 from handrail_delegation_schema import SchemaError
 from handrail_skills import SkillError, SkillManifestError, SkillRegistry, load_tools_file
 from handrail_templates import TemplateError
@@ -50,21 +51,37 @@ class _Replay(Protocol):
     replays_sub_agents: bool
 
 
-def load_folder(path: StrPath, options: Options, flags: dict[str, str] | None = None) -> Agent:
-    """``flags`` are the command line's choice of model, which replaces the frontmatter's."""
+class _Agent(Protocol):
+    def as_tool(self, *, inputs: Any) -> Tool: ...
+
+    def on_cleanup(self, callback: Any) -> Any: ...
+
+    async def adestroy(self) -> None: ...
+
+
+A = TypeVar("A", bound=_Agent)
+
+
+def build_folder(
+    make: Callable[..., A], path: StrPath, options: Options, flags: dict[str, str]
+) -> tuple[A, Path]:
+    """Return the agent that ``make`` builds from a folder's options, and the folder."""
     check_options(options, Options.__annotations__)
     folder = Path(os.path.expanduser(path))
     folder = folder.parent if folder.name == AGENT_FILE else folder
-    agent, _ = _load(folder, options, flags or {}, {}, 0, None)
-    # Options in code, such as a policy, cannot be given again from the store.
-    if set(options) <= {"store", "user_id"}:
-        agent._blueprint.source = {"path": os.path.abspath(folder), "cwd": os.getcwd(), "flags": flags or {}}
-    return agent
+    agent, _ = _load(make, folder, options, flags, {}, 0, None)
+    return agent, folder
 
 
 def _load(
-    folder: Path, given: Options, flags: dict[str, str], inherited: Options, depth: int, lock: Path | None
-) -> tuple[Agent, Frontmatter]:
+    make: Callable[..., A],
+    folder: Path,
+    given: Options,
+    flags: dict[str, str],
+    inherited: Options,
+    depth: int,
+    lock: Path | None,
+) -> tuple[A, Frontmatter]:
     file = folder / AGENT_FILE
     if not file.is_file():
         raise ConfigurationError(
@@ -102,7 +119,9 @@ def _load(
     shared: Options = {**options, **given}
     model = given.get("model")
     for_all: Options = {"model": model} if isinstance(model, _Replay) else {}
-    below = [_load(child, for_all, {}, shared, depth + 1, lock) for child in _sub_agents(folder / "agents")]
+    below = [
+        _load(make, child, for_all, {}, shared, depth + 1, lock) for child in _sub_agents(folder / "agents")
+    ]
     own = [folder / name for name in _OWN_FILES] + [*folder.glob("*.py")]
     try:
         if front.limits is not None:
@@ -114,11 +133,11 @@ def _load(
         tools += [child.as_tool(inputs=its.inputs) for child, its in below]
         sandbox = protecting(given.get("sandbox") or Sandbox(), (path.absolute() for path in own))
         options = {**options, "tools": tools, **given, "sandbox": sandbox}
-        agent = Agent(**options)
+        agent = make(**options)
     except (ConfigurationError, SchemaError, TemplateError) as error:
         raise ConfigurationError(str(error) if flags else f"{file}: {error}") from None
     for child, _ in below:
-        agent.on_cleanup(child.__aexit__)
+        agent.on_cleanup(child.adestroy)
     return agent, front
 
 

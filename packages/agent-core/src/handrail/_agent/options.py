@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
+from handrail._base.checks import check_id, check_names
 from handrail._base.errors import ConfigurationError
 from handrail._base.messages import Model
 from handrail._connectors.connector import Connector
@@ -19,12 +19,22 @@ from handrail._run.blueprint import Blueprint
 from handrail._run.examples import parse_examples
 from handrail._run.instructions import Instructions, compose_instructions
 from handrail._run.limits import Limits
-from handrail._run.middleware import hooks
-from handrail._tools.foreign import as_kernel_tool
+from handrail._run.middleware import WrapsModelCalls, WrapsToolCalls, hooks
+from handrail._tools.foreign import ForeignTool, as_kernel_tool
 from handrail._tools.mcp import MCPServer
-from handrail._tools.skills import SkillLibrary, skill_tools
+from handrail._tools.skills import SkillLibrary, digest_of, skill_tools
 from handrail._tools.toolbox import Toolbox
-from handrail_action_kernel import Policy, Sandbox, Store
+from handrail_action_kernel import (
+    Action,
+    GateLike,
+    Observation,
+    Policy,
+    Precondition,
+    Sandbox,
+    Store,
+    Tool,
+    default_store,
+)
 from handrail_skills import LoadedSkill, SkillRegistry, compose_middleware, compose_tools, load_skill
 from handrail_templates import TemplateEngine, default_engine
 
@@ -32,8 +42,8 @@ StrPath = str | os.PathLike[str]
 Skills = SkillRegistry | Sequence[LoadedSkill | SkillRegistry | StrPath]
 
 
-class Options(TypedDict, total=False):
-    """What ``Agent.create`` takes. docs/agents.md describes each."""
+class CommonOptions(TypedDict, total=False):
+    """What ``Agent.create`` takes, but for ``returns``. docs/agents.md describes each."""
 
     connector: str | Connector | None
     model: str | Model | None
@@ -45,20 +55,24 @@ class Options(TypedDict, total=False):
     template_updates: Literal["rewrite", "append"] | None
     context: Mapping[str, Any] | None
     examples: Sequence[Sequence[Mapping[str, Any]]] | None
-    tools: Sequence[Any] | None
+    tools: Sequence[Tool | MCPServer | Callable[..., Any] | ForeignTool] | None
     skills: Skills | None
-    middleware: Sequence[Any] | None
-    returns: Any
+    middleware: Sequence[WrapsModelCalls | WrapsToolCalls] | None
+    deps: Any
     limits: Limits | None
-    policy: Callable[..., Any] | StrPath | None
+    policy: GateLike | StrPath | None
     sandbox: Sandbox | None
-    precondition_checker: Callable[..., Any] | None
-    observation_sink: Callable[..., Any] | None
-    on_pending: Callable[..., Any] | None
+    precondition_checker: Callable[[Precondition], Any] | None
+    observation_sink: Callable[[Observation], Any] | None
+    on_pending: Callable[[Action], Any] | None
     user_id: str | None
     identities: Sequence[Identity] | None
     connectors: ConnectorRegistry | None
     store: str | os.PathLike[str] | Store | None
+
+
+class Options(CommonOptions, total=False):
+    returns: Any
 
 
 _KINDS: dict[str, tuple[Any, str]] = {
@@ -75,31 +89,15 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "connectors": (ConnectorRegistry, "a registry, such as ConnectorRegistry([connector])"),
     "sandbox": (Sandbox, "a Sandbox"),
     "store": (str | os.PathLike | Store, "a URL, such as sqlite:///agent.db"),
-    "images": (Iterable, "a list"),
 }
 
 
 def check_options(options: Mapping[str, Any], known: Iterable[str]) -> None:
-    """Refuse an option of an agent or a run whose name is unknown, or whose value is of the wrong kind."""
+    """Refuse an option whose name is unknown, or whose value is of the wrong kind."""
     check_names(options, known, "The option")
     for name, value in options.items():
         if value is not None and name in _KINDS and not isinstance(value, _KINDS[name][0]):
             raise ConfigurationError(f"{name} must be {_KINDS[name][1]}, not {type(value).__name__}.")
-
-
-def check_names(given: Iterable[Any], known: Iterable[str], what: str) -> None:
-    known = list(known)
-    for name in given:
-        if name not in known:
-            close = difflib.get_close_matches(str(name), known, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(known)}."
-            raise ConfigurationError(f"{what} {name!r} is unknown. {hint}")
-
-
-def check_id(name: str, value: Any) -> str | None:
-    if value is not None and not (isinstance(value, str) and 0 < len(value) <= 500 and "\0" not in value):
-        raise ConfigurationError(f"{name} must be text of 1 to 500 characters, not {value!r:.60}.")
-    return value
 
 
 def check_identities(identities: Iterable[Identity] | None) -> tuple[Identity, ...] | None:
@@ -146,10 +144,10 @@ def assemble(
     gate = options.get("policy")
     if isinstance(gate, str | os.PathLike):
         gate = Policy.from_file(gate)
-    if gate is not None and not callable(gate):
+    if gate is not None and not (callable(gate) or hasattr(gate, "decide")):
         raise ConfigurationError("policy must be a Policy, the path of a policy file, or a gate function.")
     sandbox = options.get("sandbox") or Sandbox()
-    own_files = [getattr(gate, "path", None), *(s.dir for s in skills), *(library.folders if library else ())]
+    own_files = [*getattr(gate, "files", ()), *(s.dir for s in skills), *(library.folders if library else ())]
     returns = options.get("returns")
     return Blueprint(
         name=name,
@@ -164,6 +162,7 @@ def assemble(
         toolbox=Toolbox([*declared, *skill_tools(skills, library)]),
         servers=tuple(each for each in tools if isinstance(each, MCPServer)),
         library=library,
+        skill_digests={skill.name: digest_of(skill) for skill in skills},
         model_hooks=hooks(middleware, "wrap_model_call"),
         tool_hooks=hooks(middleware, "wrap_tool_call"),
         gate=gate,
@@ -171,11 +170,22 @@ def assemble(
         limits=options.get("limits"),
         connectors=connectors,
         identities=check_identities(options.get("identities")),
-        sandbox=protecting(sandbox, filter(None, own_files)),
+        sandbox=protecting(sandbox, own_files),
         precondition_checker=options.get("precondition_checker"),
         observation_sink=options.get("observation_sink"),
         on_pending=options.get("on_pending"),
+        deps=options.get("deps"),
     )
+
+
+def store_for(given: StrPath | Store | None, model: Model) -> Store:
+    """With none given, an agent keeps its runs where the commands look. A test's stay in memory."""
+    if isinstance(given, Store):
+        return given
+    if given is not None:
+        return Store(os.fspath(given))
+    is_a_test = getattr(model, "is_scripted", False) and not os.environ.get("HANDRAIL_STORE", "").strip()
+    return Store(":memory:" if is_a_test else default_store())
 
 
 def protecting(sandbox: Sandbox, paths: Iterable[Path]) -> Sandbox:

@@ -10,12 +10,13 @@ from typing import Any, final
 from handrail._agent.agent import Agent
 from handrail._agent.options import Skills, split_skills
 from handrail._run.instructions import compose_instructions
+from handrail._run.result import Output
 from handrail_skills import LoadedSkill, SkillRegistry, compose_middleware, compose_tools
 
 _SEALED = ("instructions", "tools", "middleware")
 
 
-class SkillfulAgent(Agent, ABC):
+class SkillfulAgent(Agent[Output], ABC):
     """Declare your own parts in the ``base_`` hooks and list ``skills``. Your own parts win."""
 
     def __init_subclass__(cls, **options: Any) -> None:

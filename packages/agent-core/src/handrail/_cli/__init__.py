@@ -20,6 +20,7 @@ _COMMANDS = {
     "chat": "Talk to an agent folder.",
     "runs": "List runs.",
     "continue": "Take a run on from where it waited or was cut off.",
+    "answer": "Answer a question that a run has asked.",
     "cancel": "End a run, and withdraw what it waits for.",
     "audit": "Show who decided what in a run.",
     "serve": "Open the inbox, a page on which people decide what waits.",

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 
-import anyio
-
 from handrail._cli import options
 from handrail._cli.console import call_text, print_ledger, short
-from handrail._views.audit import AuditEntry, actions_of, audit_of
-from handrail_action_kernel import printable
+from handrail._journal.reading import actions_of
+from handrail._journal.state import as_text
+from handrail._run.runs import Runs
+from handrail._views.audit import AuditEntry, audit_of
+from handrail_action_kernel import block_on, printable
 
 _ROUTINE = ("instructions_set", "instructions_updated", "tool_returned")
 
@@ -21,8 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    store = options.open_store(args)
-    entries = anyio.run(audit_of, store, args.run)
+    runs = Runs(options.open_store(args))
+    entries = block_on(audit_of(runs, args.run))
     if args.json:
         options.print_json([entry.to_json() for entry in entries])
         return 0
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
             when = f"{entry.timestamp.astimezone():%Y-%m-%d %H:%M:%S}"
             what = entry.type.removeprefix("action_").replace("_", " ")
             print(f"{when}  {printable(' / '.join(entry.agents))}  {what:<14} {_describe(entry)}".rstrip())
-    print_ledger(anyio.run(actions_of, store, args.run))
+    print_ledger(block_on(actions_of(runs.ledger, args.run)))
     return 0
 
 
@@ -49,6 +50,8 @@ def _describe(entry: AuditEntry) -> str:
             return short(f"calls {called}" if called else details["text"])
         case "run_finished":
             return short(f"{details['status']}. {details.get('reason') or ''}")
+        case "question_answered":
+            return short(f"{details['question']} {as_text(details['answer'])}")
         case "action_proposed":
             return f"{short(call_text(details['tool'], details['inputs']))} as {details['action_id']}"
         case kind if kind.startswith("action_"):

@@ -7,10 +7,10 @@ import argparse
 import anyio
 
 from handrail._cli import options
-from handrail._journal.events import root_of
-from handrail._journal.journal import fold, read_events, read_state
-from handrail._journal.signals import POLL_SECONDS, Control
-from handrail._run import closing
+from handrail._journal.ids import root_of
+from handrail._journal.signals import POLL_SECONDS
+from handrail._run.runs import Runs
+from handrail_action_kernel import block_on
 
 _WAIT_SECONDS = 5
 
@@ -21,17 +21,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    store, run_id = options.open_store(args), root_of(args.run)
+    runs, run_id = Runs(options.open_store(args)), root_of(args.run)
 
     async def cancel() -> str:
-        await closing.cancel(Control(store), fold(run_id, await read_events(store, run_id)))
+        await runs.cancel(run_id, by=options.login_name())
         with anyio.move_on_after(_WAIT_SECONDS):
-            while not (state := await read_state(store, run_id)).finished:
+            while not (state := await runs.get(run_id)).finished:
                 await anyio.sleep(POLL_SECONDS)
             return state.status
         return "cancelling"
 
-    status = anyio.run(cancel)
+    status = block_on(cancel())
     if args.json:
         options.print_json({"run_id": run_id, "status": status})
     else:

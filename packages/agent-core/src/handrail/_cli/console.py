@@ -7,18 +7,20 @@ import json
 import sys
 from typing import Any
 
-from handrail._agent.agent import Agent
-from handrail._base.background import block_on
+from handrail._base.errors import RunError
 from handrail._cli import lines
-from handrail._cli.options import command_line, login_name, print_json, prints_aside
-from handrail._journal.journal import read_state
+from handrail._cli.options import command_line, login_name, print_json, prints_aside, typed
+from handrail._journal.reading import actions_of
+from handrail._journal.state import as_text
 from handrail._journal.waits import Pending
-from handrail._run.outcomes import REFUSED, as_text
+from handrail._run.outcomes import REFUSED
+from handrail._run.questions import typed_answer
+from handrail._run.request import RunRequest
 from handrail._run.result import RunResult
-from handrail._run.scope import Order
-from handrail._views.audit import actions_of
-from handrail._views.events import RunEvent
-from handrail_action_kernel import Action, ApprovalError, PhaseError, printable
+from handrail._run.runner import Runner
+from handrail._run.runs import Runs
+from handrail._views.events import RunEvent, stream
+from handrail_action_kernel import Action, ApprovalError, InputError, PhaseError, block_on, printable, redact
 
 _EXIT_STATUS = {"completed": 0, "waiting": 3, "paused": 3, "cancelled": 4, "limit_reached": 4}
 _LABELS = {
@@ -43,37 +45,44 @@ def short(text: str) -> str:
     return printable(text if len(text) <= _SHORT else text[:_SHORT] + "…")
 
 
-def carry_out(agent: Agent, order: Order, args: argparse.Namespace) -> int:
+def carry_out(runner: Runner, request: RunRequest, args: argparse.Namespace) -> int:
     """Drive a run as far as it goes, report it, and return the exit status."""
+    runs, run_id = runner.runs, request.run_id
     try:
         if args.json:
             with prints_aside():
-                result = block_on(agent._drive(order))
+                result = block_on(runner.drive(request))
         else:
-            result = block_on(_show(agent, order))
-            while sys.stdin.isatty() and any([_ask(agent, item) for item in result.pending]):  # noqa: C419
-                result = block_on(_show(agent, agent._continuation(order.run_id, user_id=order.user_id)))
+            result = block_on(_show(runner, request))
+            while sys.stdin.isatty() and any([_put_to_person(runs, item) for item in result.pending]):  # noqa: C419
+                result = block_on(_show(runner, runner.continuation(run_id, user_id=request.user_id)))
     except BaseException as error:
-        state = block_on(read_state(agent.store, order.run_id))
-        if state.seq and not state.finished:
+        state = block_on(runs.find(run_id))
+        if state and not state.finished:
             if not args.json:
-                print_ledger(block_on(actions_of(agent.store, order.run_id)), only_if_any=True)
-            error.add_note(f"Nothing is lost. To go on: {command_line(args, 'continue', order.run_id)}")
+                print_ledger(block_on(actions_of(runs.ledger, run_id)), only_if_any=True)
+            error.add_note(f"Nothing is lost. To go on: {command_line(args, 'continue', run_id)}")
         raise
-    actions = block_on(actions_of(agent.store, order.run_id))
+    actions = block_on(actions_of(runs.ledger, run_id))
     if args.json:
-        print_json({**result.to_json(), "actions": [action.to_json() for action in actions]})
+        shown = {**result.to_json(), "actions": [action.to_json() for action in actions]}
+        print_json(redact(shown, _secrets(actions)))
     else:
         _print_stop(result, args)
         print_ledger(actions)
     return _EXIT_STATUS[result.status]
 
 
-async def _show(agent: Agent, order: Order) -> RunResult:
-    results: list[RunResult] = []
-    state = await read_state(agent.store, order.run_id)
+def _secrets(actions: list[Action]) -> set[str]:
+    """One call may quote another's secret, as a sub-agent's task does."""
+    return {secret for action in actions for secret in action.secrets}
+
+
+async def _show(runner: Runner, request: RunRequest) -> RunResult[Any]:
+    results: list[RunResult[Any]] = []
+    state = await runner.runs.find(request.run_id)
     streamed = False
-    async for event in agent._stream(order, state.seq, results.append):
+    async for event in stream(runner, request, state.seq if state else 0, results.append):
         if event.type == "text_delta":
             print(lines(event.details["text"]), end="", flush=True)
             streamed = True
@@ -83,8 +92,8 @@ async def _show(agent: Agent, order: Order) -> RunResult:
             streamed = False
         elif event.type == "tool_returned":
             _print_call(event)
-    if state.finished:
-        print(lines(results[0].text))
+    if state and state.finished:
+        print(lines(results[0].to_json()["text"]))
     return results[0]
 
 
@@ -98,25 +107,48 @@ def _print_call(event: RunEvent) -> None:
 
 
 def _describe(item: Pending) -> str:
+    if item.question:
+        choices = (item.schema or {}).get("enum")
+        listed = f" ({', '.join(map(as_text, choices))})" if choices else ""
+        return f"? {lines(item.question + listed)}"
     rule = f" by rule {item.rule}" if item.rule and item.kind == "approval" else ""
     what = "ask" if item.kind == "approval" else item.kind
     return f"> {call_text(item.tool, item.inputs)}  [{printable(what + rule)}]\n  {printable(item.reason)}"
 
 
-def _ask(agent: Agent, item: Pending) -> bool:
-    """Put one pending action to the person, and say whether it is decided now."""
+def _put_to_person(runs: Runs, item: Pending) -> bool:
+    """Put one thing that waits to the person, and say whether it is decided now."""
+    return _take_answer(runs, item) if item.kind == "question" else _take_decision(runs, item)
+
+
+def _read_line(prompt: str) -> str:
+    try:
+        return input(prompt).strip()
+    except EOFError:
+        return ""
+
+
+def _take_answer(runs: Runs, item: Pending) -> bool:
+    print(_describe(item))
+    while text := _read_line("  Your answer, or Enter to answer later: "):
+        try:
+            block_on(runs.answer(item.id, typed_answer(typed(text), item.schema or {}), user_id=None))
+        except (InputError, RunError) as error:
+            print(f"  {printable(str(error))}")
+            if isinstance(error, InputError):
+                continue
+        return True
+    return False
+
+
+def _take_decision(runs: Runs, item: Pending) -> bool:
     questions = {"approval": "Approve?", "unknown": "Did it take effect?"}
     if item.kind not in questions:
         return False
     print(_describe(item))
     answer = None
     while answer not in ("y", "yes", "n", "no", ""):
-        try:
-            answer = (
-                input(f"  {questions[item.kind]} [y]es, [n]o, or Enter to decide later: ").strip().lower()
-            )
-        except EOFError:
-            answer = ""
+        answer = _read_line(f"  {questions[item.kind]} [y]es, [n]o, or Enter to decide later: ").lower()
     if not answer:
         return False
     yes, person = answer.startswith("y"), login_name()
@@ -125,29 +157,31 @@ def _ask(agent: Agent, item: Pending) -> bool:
         return False
     try:
         if item.kind == "unknown":
-            block_on(agent.settle(item.id, happened=yes, by=person))
+            block_on(runs.ledger.settle(item.id, happened=yes, by=person))
         else:
-            block_on((agent.approve if yes else agent.deny)(item.id, approver_id=person))
+            block_on((runs.ledger.approve if yes else runs.ledger.deny)(item.id, approver_id=person))
     except (ApprovalError, PhaseError) as error:
         print(f"  {printable(str(error))}")
         return isinstance(error, PhaseError)
     return True
 
 
-def _print_stop(result: RunResult, args: argparse.Namespace) -> None:
+def _print_stop(result: RunResult[Any], args: argparse.Namespace) -> None:
     for item in result.pending:
         print(_describe(item))
         if item.kind == "approval":
             print(f"  {command_line(args, 'approve', item.id)}\n  {command_line(args, 'deny', item.id)}")
         elif item.kind == "unknown":
             print(f"  {command_line(args, 'settle', item.id, '--happened')}  (or --not-happened)")
+        elif item.kind == "question":
+            print(f"  {command_line(args, 'answer', item.id, 'ANSWER')}")
         elif item.url:
             print(f"  Sign in at {printable(item.url)}")
     if result.status in ("waiting", "paused"):
         print(f"\nRun {result.run_id} is {result.status}. To go on:")
         print(f"  {command_line(args, 'continue', result.run_id)}")
     else:
-        print(f"\nRun {result.run_id}: {result.status}. {lines(result.reason or '')}".rstrip())
+        print(f"\nRun {result.run_id}: {result.status}. {lines(result.to_json()['reason'] or '')}".rstrip())
 
 
 def print_ledger(actions: list[Action], *, only_if_any: bool = False) -> None:
@@ -155,8 +189,10 @@ def print_ledger(actions: list[Action], *, only_if_any: bool = False) -> None:
         print("From the ledger:")
     elif not only_if_any:
         print("From the ledger: no tool ran.")
+    secrets = _secrets(actions)
     for action in actions:
-        why = "" if action.phase == "completed" else f": {short(as_text(action.reason or ''))}"
+        inputs = redact(action.shown_inputs, secrets)
+        why = "" if action.phase == "completed" else f": {short(redact(action.reason, secrets))}"
         chain = printable("".join(f"{agent} / " for agent in action.agents[1:]))
         label = _LABELS.get(action.phase, action.phase)
-        print(f"  {label:<8} {chain}{short(call_text(action.tool, action.shown_inputs))}{why}")
+        print(f"  {label:<8} {chain}{short(call_text(action.tool, inputs))}{why}")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 
-from handrail._agent.folder import load_folder
-from handrail._base.background import block_on
+from handrail._agent.agent import load_folder, runner_of
 from handrail._base.errors import RunError
 from handrail._cli import console, options
-from handrail._journal.events import root_of
-from handrail._journal.journal import read_events
+from handrail._journal.ids import root_of
+from handrail._run.runs import Runs
+from handrail_action_kernel import block_on
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     store, run_id = options.open_store(args), root_of(args.run)
-    source = block_on(read_events(store, run_id))[0].data["source"] or {}
+    source = block_on(Runs(store).get(run_id)).start.source or {}
     if not (source or args.agent):
         raise RunError(
             f"Run {run_id} was started from code. Call continue_run there, or name its folder with --agent."
@@ -35,6 +35,7 @@ def run(args: argparse.Namespace) -> int:
     with options.prints_aside():
         agent = load_folder(path, {"store": store}, given if "connector" in given else {**earlier, **given})
     try:
-        return console.carry_out(agent, agent._continuation(run_id, lift_pause=True), args)
+        runner = runner_of(agent)
+        return console.carry_out(runner, runner.continuation(run_id, lift_pause=True), args)
     finally:
         agent.destroy()

@@ -29,6 +29,15 @@ def add_store(parser: argparse.ArgumentParser, *, as_json: bool = True) -> None:
         parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
 
 
+def add_if_waiting(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--if-waiting",
+        choices=["refuse", "alongside", "cancel"],
+        default="refuse",
+        help="what a message does while an earlier run of its session waits (default: refuse)",
+    )
+
+
 def add_model(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("model", "These replace what AGENT.md says.")
     group.add_argument("--model", help="a model's name, or CONNECTOR:NAME such as openai:gpt-4.1")
@@ -52,8 +61,8 @@ def model_flags(args: argparse.Namespace) -> dict[str, str]:
     return flags
 
 
-def load_agent(args: argparse.Namespace) -> Agent:
-    from handrail._agent.folder import load_folder
+def load_agent(args: argparse.Namespace) -> Agent[Any]:
+    from handrail._agent.agent import load_folder
 
     with prints_aside():
         return load_folder(args.path, {"store": open_store(args)}, model_flags(args))

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-import anyio
-
 from handrail._cli import options
 from handrail._views.runs import STATUSES, list_runs
-from handrail_action_kernel import printable
+from handrail_action_kernel import block_on, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    runs = anyio.run(list_runs, options.open_store(args), args.status, args.user, args.limit)
+    runs = block_on(list_runs(options.open_store(args), args.status, args.user, args.limit))
     if args.json:
         options.print_json([{**vars(each), "updated_at": each.updated_at.isoformat()} for each in runs])
         return 0

@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from handrail._base.errors import ConfigurationError, RunError
 from handrail._cli import options
-from handrail._journal.journal import read_state
+from handrail._journal.reading import find_state
 from handrail._web.inbox.inbox import LOOPBACK, Inbox
 from handrail_action_kernel import Store, printable
 
@@ -119,17 +119,17 @@ def _listen(host: str, port: int) -> socket.socket:
 @contextlib.asynccontextmanager
 async def _continuing(folder: str, store: Store) -> AsyncIterator[Wake]:
     """Yield a function that continues one of the folder's runs, with the model that it was started with."""
-    from handrail._agent.folder import load_folder
+    from handrail._agent.agent import load_folder
 
     async with contextlib.AsyncExitStack() as stack:
         plain = await stack.enter_async_context(load_folder(folder, {"store": store}))
         agents = {frozenset[tuple[str, str]](): plain}
 
         async def wake(run_id: str) -> None:
-            state = await read_state(store, run_id)
-            if state.start.get("agent") != plain.name or state.status == "paused":
+            state = await find_state(store, run_id)
+            if state is None or state.start.agent != plain.name or state.status == "paused":
                 return
-            source = state.start["source"] or {}
+            source = state.start.source or {}
             # Relative paths in approved inputs, and the sandbox's root, must mean what they meant then.
             if source.get("cwd", os.getcwd()) != os.getcwd():
                 raise RunError(

@@ -15,15 +15,14 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from handrail._connectors.errors import ConnectorError
 from handrail._connectors.tools import api_tool
 from handrail._connectors.view import READ_METHODS
-from handrail._journal.events import inner_key
-from handrail._journal.waits import current_action
-from handrail._run.scope import CallScope
+from handrail._journal.ids import inner_key
+from handrail._journal.waits import ForActions, suspension
+from handrail._run.calls import Call, call_of
 from handrail_action_kernel import (
     Action,
     KeyConflictError,
     ToolContext,
     ToolError,
-    ToolSuspended,
     action_id,
 )
 
@@ -65,8 +64,8 @@ _MESSAGE: TypeAdapter[_Request | _Listing | Ending] = TypeAdapter(
 
 
 class Broker:
-    def __init__(self, ctx: ToolContext, scope: CallScope, readings: list[Any]) -> None:
-        self._ctx, self._scope = ctx, scope
+    def __init__(self, ctx: ToolContext, call: Call, readings: list[Any]) -> None:
+        self._ctx, self._call = ctx, call
         self.readings = readings
         """One entry for each request that any run of this code has made."""
         self.ending: Ending | None = None
@@ -74,11 +73,11 @@ class Broker:
 
     @classmethod
     async def open(cls, ctx: ToolContext) -> Broker:
-        scope = getattr(ctx, "_scope", None)
-        if scope is None:
+        call = call_of(ctx)
+        if call is None:
             raise ToolError("execute_python runs as an agent's tool: Agent.create(tools=[execute_python]).")
-        records = await scope.run.control.store.records(_SPACE, prefix=f"{ctx.action_id}/")
-        return cls(ctx, scope, [record.value for record in sorted(records, key=lambda record: record.key)])
+        records = await call.run.runs.store.records(_SPACE, prefix=f"{ctx.action_id}/")
+        return cls(ctx, call, [record.value for record in sorted(records, key=lambda record: record.key)])
 
     async def answer(self, sent: Any) -> dict[str, Any]:
         """Answer one message. The code could have written any of it."""
@@ -116,21 +115,24 @@ class Broker:
             return {"error": str(error)}
         if position > len(self.readings):
             key, user_id = f"{self._ctx.action_id}/{position:06}", self._ctx.user_id
-            store = self._scope.run.control.store
+            store = self._call.run.runs.store
             await store.put(
                 _SPACE, key, request.readings, expected_version=None, user_id=user_id, durable=False
             )
             self.readings.append(request.readings)
         try:
-            action = await self._scope.call(tool, {**request.inputs, "method": method}, position)
+            action = await self._call.make_inner(
+                self._ctx, tool, {**request.inputs, "method": method}, position
+            )
         except KeyConflictError:
             raise Stopped(_CHANGED.format(position)) from None
         self._made.append(action)
         if action.phase in ("failed", "rejected", "expired"):
             return {"made": True, "error": f"{action.phase}: {action.reason}"}
         if action.phase != "completed":
-            details = {"kind": "actions", "ids": [action.id]}
-            raise ToolSuspended(f"Request {position} of the code waits: {action.reason}", details=details)
+            raise suspension(
+                f"Request {position} of the code waits: {action.reason}", ForActions([action.id])
+            )
         # There is no payload when the reply was lost and a person confirmed that the request happened.
         reply = {"made": True, **((action.observation and action.observation.payload) or {})}
         if stored := reply.get("stored"):
@@ -142,10 +144,10 @@ class Broker:
 
     async def close(self) -> str | None:
         """Withdraw what an earlier run of the code asked for and this one did not. If any, say so."""
-        run, first = self._scope.run, len(self._made) + 1
+        run, first = self._call.run, len(self._made) + 1
         for position in range(first, len(self.readings) + 1):
-            action = await current_action(
-                run.kernel, action_id(inner_key(self._scope.key, position), self._ctx.user_id)
+            action = await run.kernel.latest(
+                action_id(inner_key(self._call.key, position), self._ctx.user_id)
             )
             if action:
                 reason = "The code that asked for this did not ask again."

@@ -8,13 +8,17 @@ from typing import Any
 
 from handrail._base.errors import ConfigurationError
 from handrail._base.messages import UserMessage
-from handrail._journal.events import child_run_id
+from handrail._journal.ids import child_run_id
+from handrail._journal.state import as_text
+from handrail._journal.waits import ForRun, suspension
 from handrail._run.answers import AnswerType
 from handrail._run.blueprint import Blueprint
+from handrail._run.calls import Call, call_of
 from handrail._run.driver import drive
-from handrail._run.outcomes import as_text
-from handrail._run.scope import Order, scope_of
-from handrail_action_kernel import Tool, ToolContext, ToolError, ToolSuspended
+from handrail._run.outcomes import effects_told
+from handrail._run.request import RunRequest
+from handrail._tools.toolbox import Delegation
+from handrail_action_kernel import Tool, ToolContext, ToolError
 from handrail_delegation_schema import Schema
 
 
@@ -33,39 +37,14 @@ def delegation_tool(
         inputs = Schema().string("task", required=True, description="What to do, with all that it takes.")
 
     async def execute(given: Any, ctx: ToolContext) -> Any:
-        parent = scope_of(ctx)
-        if parent is None:
+        call = call_of(ctx)
+        if call is None:
             raise ToolError("A sub-agent runs only as a tool of another agent.")
-        for depth, above in enumerate(parent.lineage(), 1):
-            if depth > above.limits.depth:
-                raise ToolError(f"Sub-agents may nest {above.limits.depth} deep. Do this work yourself.")
         task = given.model_dump(mode="json", by_alias=True) if hasattr(given, "model_dump") else given
-        order = Order(
-            run_id=child_run_id(parent.state.id, ctx.action_id),
-            user_id=parent.state.user_id,
-            message=UserMessage(task["task"] if plain else as_text(task)),
-            context=parent.state.start["context"],
-            deps=ctx.deps,
-            parent=parent,
-            parent_action_id=ctx.action_id,
-        )
-        waits = {"kind": "run", "run_id": order.run_id}
-        try:
-            result = await drive(
-                dataclasses.replace(blueprint, answer_type=answer_type), parent.control, order
-            )
-        except Exception as error:
-            # The child is not over. The error leaves through the root, which can be continued.
-            parent.failure = parent.failure or error
-            raise ToolSuspended(f"{blueprint.name} was interrupted.", waits) from None
-        parent.warnings += result.warnings
-        if result.status in ("waiting", "paused"):
-            raise ToolSuspended(f"{blueprint.name} is {result.status}.", waits)
-        if result.reason is not None:
-            raise ToolError(f"{blueprint.name} gave no answer. {result.reason}")
-        return result.to_json()["output"]
+        agent = dataclasses.replace(blueprint, answer_type=answer_type)
+        return await _delegate(agent, call, ctx.action_id, task["task"] if plain else as_text(task))
 
-    return Tool(
+    return Delegation(
         name=name or re.sub(r"[^\w-]+", "_", blueprint.name),
         description=description,
         inputs=inputs if hasattr(inputs, "model_validate") else Schema.build(inputs).to_json_schema(),
@@ -75,3 +54,34 @@ def delegation_tool(
         idempotent=True,
         timeout=None,
     )
+
+
+async def _delegate(agent: Blueprint, call: Call, action_id: str, task: str) -> Any:
+    parent = call.run
+    for depth, above in enumerate(parent.spending.lineage(), 1):
+        if depth > above.limits.depth:
+            raise ToolError(f"Sub-agents may nest {above.limits.depth} deep. Do this work yourself.")
+    closer, action = parent.runs.closer, await parent.runs.ledger.get(action_id)
+    parent.journal.hide(action.secrets)
+    # After an approver's edit it is still the same child, which knows what it has done.
+    begun = await closer.child_of(parent.state.id, action) if action.replaces else None
+    request = RunRequest(
+        run_id=begun or child_run_id(parent.state.id, action_id),
+        user_id=parent.state.user_id,
+        message=UserMessage(task),
+        context=parent.state.start.context,
+        parent_action_id=action_id,
+    )
+    try:
+        result = await drive(agent, parent.runs, request, parent)
+    except Exception as error:
+        # The child is not over. The error leaves through the root, which can be continued.
+        call.interruption = error
+        raise suspension(f"{agent.name} was interrupted.", ForRun(request.run_id)) from None
+    if result.status in ("waiting", "paused"):
+        raise suspension(f"{agent.name} is {result.status}.", ForRun(request.run_id))
+    shown = result.to_json()
+    if result.reason is not None:
+        done = effects_told(await closer.effects_of(request.run_id))
+        raise ToolError("\n".join([f"{agent.name} gave no answer. {shown['reason']}", *done]))
+    return shown["output"]

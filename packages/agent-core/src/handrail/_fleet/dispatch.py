@@ -9,8 +9,8 @@ from datetime import timedelta
 import anyio
 
 from handrail._base.errors import ConfigurationError, HandrailError
-from handrail._journal.events import root_of
-from handrail._journal.journal import ROSTER, enlist
+from handrail._journal.ids import root_of
+from handrail._journal.roster import ROSTER, enlist
 from handrail_action_kernel import Store
 
 try:

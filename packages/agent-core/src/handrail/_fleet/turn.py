@@ -8,15 +8,16 @@ from datetime import UTC, datetime
 from typing import Any
 
 from handrail._base.errors import HandrailError, ProviderError
-from handrail._journal.events import stream_of
-from handrail._journal.journal import DUE, ROSTER, read_state
-from handrail._journal.signals import Control
+from handrail._journal.ids import stream_of
+from handrail._journal.roster import DUE, ROSTER
+from handrail._journal.signals import SIGNALS
 from handrail._journal.state import RunState
-from handrail._journal.waits import Pending, pending_of
+from handrail._journal.waits import Pending
 from handrail._run.blueprint import Blueprint
 from handrail._run.driver import drive
-from handrail._run.scope import Order
-from handrail_action_kernel import ActionKernel, ConflictError, LeaseHeldError, Record, Store, StoreError
+from handrail._run.request import RunRequest
+from handrail._run.runs import Runs
+from handrail_action_kernel import ConflictError, LeaseHeldError, Record, Store, StoreError
 
 IDLE = "idle"
 FIRST_RECHECK = 10.0
@@ -26,8 +27,8 @@ TRIES_IN_AN_OUTAGE = 10
 log = logging.getLogger("handrail")
 
 
-async def waits_of(store: Store, state: RunState) -> list[Pending]:
-    return await pending_of(ActionKernel(None, store=store), state) if state.status == "waiting" else []
+async def waits_of(runs: Runs, state: RunState) -> list[Pending]:
+    return await runs.pending(state) if state.status == "waiting" else []
 
 
 def given_up(entry: Record | None, state: RunState) -> str | None:
@@ -39,18 +40,19 @@ def given_up(entry: Record | None, state: RunState) -> str | None:
 
 async def can_move(store: Store, state: RunState, pending: list[Pending]) -> bool:
     """Say whether the store holds anything that lets an unfinished run go on."""
-    control = Control(store)  # A new one, which knows only the wishes in the store.
+    if state.status not in ("paused", "waiting"):
+        return True
+    signal = await store.get(SIGNALS, state.id)
+    kind = signal.tag if signal else None
     if state.status == "paused":
-        return await control.wish(state.id) != "pause"
-    if state.status == "waiting" and [item.id for item in pending] == state.waits_for:
-        return await control.wish(state.id) == "cancel"
-    return True
+        return kind != "pause"
+    return [item.id for item in pending] != state.waits_for or kind == "cancel"
 
 
 @dataclass
 class Turns:
     blueprint: Blueprint
-    control: Control
+    runs: Runs
     deps: Any
     recheck: float
 
@@ -65,21 +67,21 @@ class Turns:
             return min(FIRST_RECHECK, self.recheck)
 
     async def _take(self, run_id: str) -> float | None:
-        store = self.control.store
+        store = self.runs.store
         entry = await store.get(ROSTER, run_id)
-        state = await read_state(store, run_id)
+        state = await self.runs.find(run_id)
         if entry is None:
-            if not state.seq:
+            if state is None:
                 log.warning(
                     "This store has no run %s. Unless it was deleted, another store uses the same Temporal "
                     "namespace. Give each its own.",
                     run_id,
                 )
             return None
-        if not state.seq:
+        if state is None:
             return await self._unrecorded(entry)
         if entry.tag == IDLE and not state.finished:
-            pending = await waits_of(store, state)
+            pending = await waits_of(self.runs, state)
             if given_up(entry, state) or not await can_move(store, state, pending):
                 return self._wait(entry, pending)
             entry = await self._note(entry, DUE)
@@ -89,7 +91,7 @@ class Turns:
 
     async def _unrecorded(self, entry: Record) -> float | None:
         """A client holds the lease while it enlists and records a run, so a free one means that it died."""
-        store, stream = self.control.store, stream_of(entry.key)
+        store, stream = self.runs.store, stream_of(entry.key)
         try:
             async with store.lease(stream):
                 if await store.read(stream):
@@ -100,22 +102,24 @@ class Turns:
         return None
 
     async def _drive(self, entry: Record) -> float | None:
-        order = Order(run_id=entry.key, user_id=None, deps=self.deps, hold=0)
+        request = RunRequest(run_id=entry.key, user_id=None, deps=self.deps, hold=0)
         try:
-            result = await drive(self.blueprint, self.control, order)
+            result = await drive(self.blueprint, self.runs, request)
         except Exception as error:
             return await self._failed(entry.key, error)
         if result.status not in ("waiting", "paused"):
-            await self.control.store.delete(ROSTER, entry.key)
+            await self.runs.store.delete(ROSTER, entry.key)
             return None
-        if result.status == "paused" and self.control.paused:  # This worker is stopping. Another goes on.
+        if (
+            result.status == "paused" and self.runs.signals.paused
+        ):  # This worker is stopping. Another goes on.
             return 0
         return self._wait(await self._note(entry, IDLE), result.pending)
 
     async def _failed(self, run_id: str, error: Exception) -> float:
-        store, cause = self.control.store, _cause(error)
+        store, cause = self.runs.store, _cause(error)
         log.warning("Run %s was interrupted. %s", run_id, cause)  # First, as the store may be the cause.
-        state = await read_state(store, run_id)
+        state = await self.runs.get(run_id)
         entry = await store.get(ROSTER, run_id)  # A wake-up during the turn has begun the count anew.
         if entry is None:
             return 0
@@ -129,7 +133,7 @@ class Turns:
 
     async def _note(self, entry: Record, tag: str, **more: Any) -> Record:
         value = {"agent": entry.value["agent"], **more}
-        return await self.control.store.put(
+        return await self.runs.store.put(
             ROSTER, entry.key, value, expected_version=entry.version, user_id=entry.user_id, tag=tag
         )
 

@@ -17,7 +17,7 @@ from handrail._base.errors import HandrailError
 from handrail._fleet.dispatch import PATIENCE, Dispatcher
 from handrail._fleet.turn import Turns
 from handrail._fleet.workflow import TURN, RunWorkflow, queue_of
-from handrail._journal.journal import DUE, ROSTER
+from handrail._journal.roster import DUE, ROSTER
 from handrail_action_kernel import LeaseHeldError, StoreError
 
 SWEEP_SECONDS = 30.0
@@ -63,7 +63,7 @@ class _Shift:
 
     async def end(self, grace: float) -> None:
         """Let each run go at its next step, and cut off those that have not got there in time."""
-        self._turns.control.paused = True
+        self._turns.runs.signals.paused = True
         with anyio.move_on_after(grace):
             await self._all_done()
         for _, scope in self._under_way.values():

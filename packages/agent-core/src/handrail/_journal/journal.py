@@ -1,121 +1,155 @@
-"""Reading and writing a run's stream."""
+"""Writing a run's stream."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 
 import anyio
 
-from handrail._base.errors import RunError
-from handrail._journal.events import Json, NewEvent, stream_of
-from handrail._journal.state import Conversation, RunState
-from handrail_action_kernel import Event, Lease, Store
-
-INDEX = "run"
-"""The record space that lists runs, tagged by status. The stream is the truth; this finds it."""
-ROSTER = "run-roster"
-"""The record space of a fleet's unfinished runs. ``DUE`` tags those that a worker has or is to take."""
-DUE = "due"
-
-
-def fold(run_id: str, events: Iterable[Event], conversation: Conversation | None = None) -> RunState:
-    state = RunState(run_id, conversation or Conversation())
-    for event in events:
-        state.apply(event)
-    return state
-
-
-async def read_events(store: Store, run_id: str, *, missing_ok: bool = False) -> list[Event]:
-    events = await store.read(stream_of(run_id))
-    if not events and not missing_ok:
-        raise no_such_run(run_id)
-    return events
-
-
-def no_such_run(run_id: str) -> RunError:
-    return RunError(
-        f"This store has no run {run_id!r}. Check the id and the store; `handrail runs` lists them."
-    )
-
-
-async def read_state(store: Store, run_id: str) -> RunState:
-    """Return a run's own state, without the earlier runs of its session."""
-    return fold(run_id, await store.read(stream_of(run_id)))
-
-
-async def enlist(store: Store, run_id: str, agent: str, user_id: str | None) -> None:
-    """Note that a run is due on the fleet, with no failures counted against it."""
-    await store.put(ROSTER, run_id, {"agent": agent}, expected_version=None, user_id=user_id, tag=DUE)
-
-
-async def is_driven(store: Store, run_id: str) -> bool:
-    """Say whether a process is driving a run, or a fleet is about to."""
-    if await store.is_leased(stream_of(run_id)):
-        return True
-    entry = await store.get(ROSTER, run_id) if store.is_shared else None
-    return entry is not None and entry.tag == DUE
-
-
-async def read_conversation(store: Store, last_run_id: str | None) -> Conversation:
-    """Return a session's conversation as it stood after one of its runs."""
-    runs = []
-    while last_run_id and (events := await store.read(stream_of(last_run_id))):
-        runs.append((last_run_id, events))
-        if any(event.type == "history_compacted" for event in events):
-            break
-        last_run_id = events[0].data["previous"]
-    conversation = Conversation()
-    for run_id, events in reversed(runs):
-        conversation = fold(run_id, events, conversation).conversation
-    return conversation
-
-
-async def descendants(store: Store, run_id: str) -> list[str]:
-    """Return the ids of the runs below one, each after its parent."""
-    return sorted(record.key for record in await store.records(INDEX, prefix=f"{run_id}."))
+from handrail._journal import sealing
+from handrail._journal.events import HistoryCompacted, JournalEvent, RunStarted, status_after
+from handrail._journal.ids import root_of, stream_of
+from handrail._journal.reading import add_events
+from handrail._journal.signals import SIGNALS
+from handrail._journal.state import RunState
+from handrail_action_kernel import Lease, Listing, NewEvent, RecordExistsError, Store, Transaction
 
 
 class Journal:
-    """Appends to a run under its lease, and keeps its state in step."""
+    """Appends to a run under its lease, and keeps its state in step.
+
+    An event may be staged: it is in the state at once, and in the store with the next write. Each write also
+    finds out, at no cost, whether someone has paused or cancelled the run.
+    """
 
     def __init__(self, store: Store, lease: Lease, state: RunState, on_write: Callable[[str], None]) -> None:
         self.state = state
+        self.head: str | None = None
+        """The hash of the last event that was written here."""
         self._store = store
         self._lease = lease
         self._on_write = on_write
+        self._signal = (SIGNALS, root_of(state.id))
         self._turn = anyio.Lock(fast_acquire=True)
+        self._staged: list[NewEvent] = []
+        self._sealed_secrets: frozenset[str] = frozenset()
+        self._found_no_signal = False
 
-    async def write(self, *events: NewEvent) -> None:
-        # No sync here: a claim syncs all that came before it, and so does the index when the run stops.
+    @property
+    def has_staged(self) -> bool:
+        return bool(self._staged)
+
+    def may_be_signalled(self) -> bool:
+        """Say whether to look for a signal. A write's finding that there is none counts once."""
+        found_none, self._found_no_signal = self._found_no_signal, False
+        return not found_none
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        """Keep these texts out of what people can read of all later events."""
+        if secrets:
+            self.state.conversation.secrets = self.state.conversation.secrets.union(secrets)
+
+    def stage(self, *events: JournalEvent) -> None:
+        now = datetime.now(UTC)
+        for event in events:
+            self._staged.append(self._encode(event, now))
+            self._apply(event, now)
+
+    async def write(self, *events: JournalEvent) -> bool:
+        """Store what is staged and then ``events``, and say whether there is a signal."""
+        self.stage(*events)
+        # Only a stop is synced here: a claim syncs all that came before it.
+        durable = self.state.status != "running"
+
+        def append(tx: Transaction) -> tuple[Callable[[], None], bool]:
+            try:
+                return self.join(tx), False
+            except RecordExistsError:
+                return self.join(tx, heed_signal=False), True
+
         async with self._turn:
-            state = self.state
-            stored = await self._store.append(
-                stream_of(state.id),
-                events,
-                expected_seq=state.seq,
-                user_id=state.user_id,
-                lease=self._lease,
-                durable=False,
-            )
-            for event in stored:
-                state.apply(event)
-        self._on_write(state.id)
+            if not self._staged:
+                return False
+            committed, signalled = await self._store.transact(append, durable=durable)
+            committed()
+        self._found_no_signal = not signalled
+        return signalled
+
+    async def write_unless_signalled(self, event: JournalEvent) -> None:
+        """Store what is staged, and then ``event`` unless the run is paused or cancelled."""
+        try:
+            committed = await self._store.transact(lambda tx: self.join(tx, event))
+        except RecordExistsError:
+            await self.write()
+        else:
+            committed()
+
+    async def write_with(self, event: JournalEvent, also: Callable[[Transaction], object]) -> None:
+        """Store an event and make another change, both or neither."""
+
+        def append(tx: Transaction) -> tuple[Callable[[], None], bool]:
+            also(tx)
+            try:
+                return self.join(tx, event), False
+            except RecordExistsError:
+                return self.join(tx, event, heed_signal=False), True
+
+        committed, signalled = await self._store.transact(append, durable=False)
+        committed()
+        self._found_no_signal = not signalled
+
+    def join(self, tx: Transaction, *events: JournalEvent, heed_signal: bool = True) -> Callable[[], None]:
+        """Append what is staged and then ``events`` in a transaction. Call the result once it has committed.
+
+        If the run is paused or cancelled, this raises ``RecordExistsError``.
+        """
+        state, staged, now = self.state, list(self._staged), datetime.now(UTC)
+        stored = tx.append(
+            stream_of(state.id),
+            [*staged, *(self._encode(event, now) for event in events)],
+            expected_seq=state.seq - len(self._staged),
+            user_id=state.user_id,
+            lease=self._lease,
+            unless=self._signal if heed_signal else None,
+        )
+
+        def committed() -> None:
+            del self._staged[: len(staged)]
+            for event in events:
+                self._apply(event, now)
+            self.head, self._found_no_signal = stored[-1].hash, bool(events)
+            self._on_write(state.id)
+
+        return committed
 
     async def catch_up(self) -> None:
         """Take in a write that was stored although its caller was cancelled."""
-        for event in await self._store.read(stream_of(self.state.id), after=self.state.seq):
-            self.state.apply(event)
+        staged = len(self._staged)
+        stored = await self._store.read(stream_of(self.state.id), after=self.state.seq - staged)
+        del self._staged[: len(stored)]
+        add_events(self.state, stored[staged:])
 
-    async def index(self, status: str, start: Json | None = None) -> None:
-        """List the run under a status: as running before it runs, so that a crash never hides it."""
-        state = self.state
-        entry = {name: (start or state.start)[name] for name in ("agent", "session_id")}
-        await self._store.put(
-            INDEX,
-            state.id,
-            entry,
-            expected_version=None,
-            user_id=state.user_id,
-            tag=status,
-            durable=status != "running",
+    def _apply(self, event: JournalEvent, at: datetime) -> None:
+        self.state.apply(event, at)
+        self._sealed_secrets = self.state.conversation.secrets
+
+    def _encode(self, event: JournalEvent, at: datetime) -> NewEvent:
+        secrets = self.state.conversation.secrets
+        # A session is read from its last compaction on, so that event must name the secrets again.
+        are_new = secrets != self._sealed_secrets or isinstance(event, HistoryCompacted)
+        data, sealed = sealing.split(event, secrets, with_secrets=bool(secrets) and are_new)
+        return NewEvent(event.type, data, at=at, sealed=sealed or None, listing=self._listing(event))
+
+    def _listing(self, event: JournalEvent) -> Listing | None:
+        run_id, status = self.state.id, status_after(event)
+        if not isinstance(event, RunStarted):
+            return Listing(phase=status) if status else None
+        return Listing(
+            phase=status,
+            agent=event.agent,
+            session_id=event.session_id,
+            run_id=root_of(run_id),
+            parent=run_id.rpartition(".")[0] or None,
+            key=event.key,
         )

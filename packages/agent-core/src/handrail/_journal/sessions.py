@@ -1,57 +1,94 @@
-"""A session is a chain of runs, of which the record names the last."""
+"""A session is a chain of turns. Each names the run, and the place in it, that it goes on from.
+
+A run takes one turn when it starts, and another if the session went on while it waited.
+"""
 
 from __future__ import annotations
 
-from handrail._base.errors import RunError
-from handrail._journal.journal import is_driven, read_state
-from handrail._journal.signals import Control
-from handrail._journal.waits import describe, pending_of
-from handrail._run.closing import close_if_idle
-from handrail_action_kernel import ActionKernel, ConflictError
+import contextlib
+from dataclasses import dataclass
+
+from handrail._journal.ids import stream_of
+from handrail._journal.reading import add_events, blank_state
+from handrail._journal.state import Conversation, RunState
+from handrail_action_kernel import Event, Store, Transaction
 
 SESSIONS = "session"
+MAX_KEPT_SESSIONS = 512
+MAX_KEPT_TOKENS = 5_000_000
+
+_kept: dict[str, tuple[str, Conversation]] = {}
+"""For recent sessions, the conversation after the event with this hash. The hash tells stores apart."""
 
 
-async def join(control: Control, session_id: str, run_id: str, user_id: str | None) -> str | None:
-    """Make a new run the session's last, and return the one before it."""
-    store = control.store
-    busy = RunError(f"Session {session_id!r} is busy with another message. Send this one when that is done.")
+@dataclass(frozen=True, kw_only=True)
+class Session:
+    id: str
+    user_id: str | None
+    last: str | None = None
+    """The run that took the last turn."""
+    before_last: str | None = None
+    aside: tuple[str, ...] = ()
+    """The runs that were unfinished when a later one took its turn."""
+    version: int = 0
+
+    def save(self, tx: Transaction) -> None:
+        """Write this in place of the version that was read, or raise ``ConflictError``."""
+        value = {"run_id": self.last, "previous": self.before_last, "aside": list(self.aside)}
+        tx.put(SESSIONS, self.id, value, expected_version=self.version, user_id=self.user_id)
+
+
+async def find_session(store: Store, session_id: str) -> Session | None:
     record = await store.get(SESSIONS, session_id)
-    previous: str | None = None
-    if record is not None:
-        if record.user_id != user_id:
-            raise RunError(f"Session {session_id!r} belongs to another user. Choose another session_id.")
-        previous = record.value["run_id"]
-        assert previous is not None
-        # Asked before the stream is read, as a run takes its lease before its first event.
-        driven = previous != run_id and await is_driven(store, previous)
-        last = await read_state(store, previous)
-        if driven and not last.finished:
-            raise busy
-        if not last.seq:  # Its process died before the first event.
-            previous = record.value["previous"]
-        elif not last.finished:
-            pending = await pending_of(ActionKernel(None, store=store), last)
-            # A call that its own caller cut off is told to the model as unknown, and the talk goes on.
-            if last.status == "interrupted":
-                pending = [item for item in pending if item.kind != "unknown"]
-            if pending or last.status in ("waiting", "paused"):
-                what = {"paused": "resume", "running": "recovery from a crash"}.get(last.status)
-                what = what or describe(pending) or "continue_run"
-                raise RunError(
-                    f"Session {session_id!r} waits for {what}. Continue or cancel run {previous} first."
-                )
-            if not await close_if_idle(control, previous, "cancelled", "A newer message took its place."):
-                raise busy
-    try:
-        await store.put(
-            SESSIONS,
-            session_id,
-            {"run_id": run_id, "previous": previous},
-            expected_version=record.version if record else 0,
-            user_id=user_id,
-            durable=False,
-        )
-    except ConflictError:
-        raise busy from None
-    return previous
+    if record is None:
+        return None
+    return Session(
+        id=session_id,
+        user_id=record.user_id,
+        last=record.value["run_id"],
+        before_last=record.value["previous"],
+        aside=tuple(record.value.get("aside", ())),
+        version=record.version,
+    )
+
+
+async def fold_with_history(store: Store, run_id: str, stored: list[Event]) -> RunState:
+    """Return a run's state after these of its events, with all that came before in its conversation."""
+    session_id = stored[0].data["session_id"]
+    kept_head, kept = _kept.get(session_id, ("", Conversation()))
+    turns: list[tuple[str, list[Event], int]] = []
+    while stored and stored[-1].hash != kept_head:
+        begins = max(index for index, event in enumerate(stored) if not index or event.data.get("previous"))
+        turns.append((run_id, stored, begins))
+        link = stored[begins].data
+        if not link["previous"] or any(event.data.get("said") is not None for event in stored[begins:]):
+            stored = []  # Nothing came before, or a compaction holds all of it.
+        else:
+            run_id = link["previous"]
+            stored = (await store.read(stream_of(run_id)))[: link.get("previous_seq")]
+    conversation = kept.copy() if stored else Conversation()
+    if not turns:
+        turns.append((run_id, stored, len(stored)))
+    for run_id, stored, begins in reversed(turns):
+        state = blank_state(run_id, stored[0])
+        add_events(state, stored[:begins])
+        state.conversation = conversation
+        add_events(state, stored[begins:])
+        conversation = state.conversation
+    return state
+
+
+def keep(session_id: str, head: str, conversation: Conversation) -> None:
+    """Keep a finished run's conversation in memory, so that the next message need not read it all again."""
+    forget(session_id)
+    _kept[session_id] = (head, conversation)
+    tokens = 0
+    for count, (each, (_, kept)) in enumerate(reversed(_kept.copy().items())):
+        tokens += kept.tokens
+        if count >= MAX_KEPT_SESSIONS or (count and tokens > MAX_KEPT_TOKENS):
+            forget(each)
+
+
+def forget(session_id: str) -> None:
+    with contextlib.suppress(KeyError):
+        del _kept[session_id]

@@ -1,7 +1,7 @@
-"""Reaching runs from outside their task: pause, cancel and listening.
+"""Pausing and cancelling runs from outside their task.
 
-A wish to pause or cancel is a record in the store, so it reaches any process. It names the root run, and
-holds for the whole tree.
+A signal is a record in the store, so it reaches any process. It names the root run, and holds for the whole
+tree.
 """
 
 from __future__ import annotations
@@ -9,69 +9,77 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import os
 import threading
-from collections import deque
+import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Literal
 
 import anyio
 
-from handrail._base import background as _background
-from handrail_action_kernel import ConflictError, Store, StoreError
+from handrail_action_kernel import ConflictError, Store, StoreError, submit_to_loop
 
-WISHES = "run-control"
+SIGNALS = "run-control"
 POLL_SECONDS = 0.2
 
 log = logging.getLogger("handrail")
 
 
-@dataclass(eq=False)
-class Listener:
-    """One reader of a run's events, on its own loop."""
-
-    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
-    woken: asyncio.Event = field(default_factory=asyncio.Event)
-    pieces: deque[tuple[int, str]] = field(default_factory=deque)
-    """Streamed text, each piece with the sequence number of the event before it."""
+@dataclass(frozen=True)
+class Signal:
+    kind: Literal["pause", "cancel"]
+    by: str | None = None
 
 
-class Control:
-    """The runs that one agent is driving in this process. Safe to use from any thread."""
+class Signals:
+    """Sends signals, and brings them to the runs that are driven through it. Safe to use from any thread."""
 
     def __init__(self, store: Store) -> None:
-        self.store = store
+        self._store = store
         self.paused = False
+        """Whether every run here is to pause."""
         self.destroyed = False
+        self._forget_runs()
+        _everywhere.add(self)
+
+    def _forget_runs(self) -> None:
         self._live: dict[str, tuple[asyncio.AbstractEventLoop, anyio.CancelScope]] = {}
-        self._listeners: dict[str, tuple[Listener, ...]] = {}
         self._watching = False
         self._lock = threading.Lock()
 
-    @property
-    def live(self) -> list[str]:
-        with self._lock:
-            return list(self._live)
+    def is_live(self, root_id: str) -> bool:
+        return root_id in self._live
 
-    async def wish(self, root_id: str) -> str | None:
-        """Return ``"cancel"`` or ``"pause"`` if someone has asked for it."""
-        record = await self.store.get(WISHES, root_id)
-        if record is not None:
-            return record.tag
-        return "pause" if self.paused else None
+    async def get(self, root_id: str) -> Signal | None:
+        record = await self._store.get(SIGNALS, root_id)
+        if record is not None and record.tag == "cancel":
+            return Signal("cancel", record.value.get("by"))
+        return Signal("pause") if record is not None or self.paused else None
 
-    async def ask(self, root_id: str, user_id: str | None, wish: str) -> None:
+    async def send(self, root_id: str, user_id: str | None, signal: Signal) -> None:
         # A pause never replaces a cancel.
-        version = 0 if wish == "pause" else None
+        version = 0 if signal.kind == "pause" else None
         with contextlib.suppress(ConflictError):
-            await self.store.put(WISHES, root_id, {}, expected_version=version, user_id=user_id, tag=wish)
-        if wish == "cancel":
+            await self._store.put(
+                SIGNALS,
+                root_id,
+                {"by": signal.by},
+                expected_version=version,
+                user_id=user_id,
+                tag=signal.kind,
+            )
+        if signal.kind == "cancel":
             self._interrupt(root_id)
 
     async def lift_pause(self, root_id: str) -> None:
-        record = await self.store.get(WISHES, root_id)
+        record = await self._store.get(SIGNALS, root_id)
         if record is not None and record.tag == "pause":
             with contextlib.suppress(ConflictError):
-                await self.store.delete(WISHES, root_id, expected_version=record.version)
+                await self._store.delete(SIGNALS, root_id, expected_version=record.version)
+
+    async def clear(self, root_id: str) -> None:
+        await self._store.delete(SIGNALS, root_id)
 
     @contextlib.contextmanager
     def driving(self, root_id: str, scope: anyio.CancelScope) -> Iterator[None]:
@@ -82,24 +90,25 @@ class Control:
         if self.destroyed:  # It came while the run was being opened.
             scope.cancel()
         if start:
-            _background.submit(self._watch())
+            submit_to_loop(self._watch())
         try:
             yield
         finally:
             with self._lock:
-                del self._live[root_id]
+                self._live.pop(root_id, None)
 
     def destroy(self) -> None:
         """Interrupt every run here. Each can be continued by another agent."""
         self.destroyed = True
-        for root_id in self.live:
+        for root_id in self._live.copy():
             self._interrupt(root_id)
 
     def _interrupt(self, root_id: str) -> None:
         with self._lock:
             if root_id in self._live:
                 loop, scope = self._live[root_id]
-                loop.call_soon_threadsafe(scope.cancel)
+                with contextlib.suppress(RuntimeError):  # Its loop has closed.
+                    loop.call_soon_threadsafe(scope.cancel)
 
     async def _watch(self) -> None:
         # One query serves all of the agent's runs, however many there are.
@@ -110,26 +119,20 @@ class Control:
                     self._watching = False
                     return
             try:
-                for record in await self.store.records(WISHES, tag="cancel"):
+                for record in await self._store.records(SIGNALS, tag="cancel"):
                     self._interrupt(record.key)
             except StoreError as error:
                 log.debug("Could not look for cancelled runs: %s", error)
 
-    @contextlib.contextmanager
-    def listening(self, run_id: str) -> Iterator[Listener]:
-        listener = Listener()
-        with self._lock:
-            self._listeners[run_id] = (*self._listeners.get(run_id, ()), listener)
-        try:
-            yield listener
-        finally:
-            with self._lock:
-                if rest := tuple(other for other in self._listeners.pop(run_id) if other is not listener):
-                    self._listeners[run_id] = rest
 
-    def notify(self, run_id: str, piece: tuple[int, str] | None = None) -> None:
-        for listener in self._listeners.get(run_id, ()):
-            if piece:
-                listener.pieces.append(piece)
-            with contextlib.suppress(RuntimeError):  # The listener's loop has closed.
-                listener.loop.call_soon_threadsafe(listener.woken.set)
+_everywhere: weakref.WeakSet[Signals] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    # The child has neither its parent's runs nor the task that watched them.
+    for signals in _everywhere:
+        signals._forget_runs()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

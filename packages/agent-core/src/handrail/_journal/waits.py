@@ -5,25 +5,79 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from handrail._journal.journal import read_state
+from handrail._journal.reading import find_state
 from handrail._journal.state import RunState
-from handrail_action_kernel import Action, ActionKernel, ActionNotFoundError
+from handrail_action_kernel import Action, Ledger, ToolSuspended
 
-Kind = Literal["approval", "unknown", "sign_in", "suspended"]
+ANSWERS = "run-answer"
+"""The record space of the answers to questions, by the question's id."""
+Kind = Literal["approval", "unknown", "question", "sign_in", "suspended"]
 
 _NEXT = {
     "approval": "approve or deny it",
     "unknown": "find out whether it happened, and settle it",
+    "question": "answer it",
     "sign_in": "send the user to its url",
     "suspended": "give the tool what it needs",
 }
 
 
+@dataclass(frozen=True)
+class ForRun:
+    """A call waits for the sub-agent that it began."""
+
+    kind: ClassVar[str] = "run"
+    run_id: str
+
+
+@dataclass(frozen=True)
+class ForActions:
+    """A call waits for calls that it made."""
+
+    kind: ClassVar[str] = "actions"
+    ids: list[str]
+
+
+@dataclass(frozen=True)
+class ForAnswer:
+    """A call waits for its user to answer a question."""
+
+    kind: ClassVar[str] = "question"
+    id: str
+    question: str
+    schema: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ForSignIn:
+    kind: ClassVar[str] = "sign_in"
+    url: str | None
+
+
+Wait = ForRun | ForActions | ForAnswer | ForSignIn
+_WAITS: dict[str, type[Wait]] = {each.kind: each for each in (ForRun, ForActions, ForAnswer, ForSignIn)}
+
+
+def suspension(reason: str, wait: Wait) -> ToolSuspended:
+    """Return the exception with which a tool has its wait stored."""
+    return ToolSuspended(reason, {"kind": wait.kind, **vars(wait)})
+
+
+def wait_of(action: Action) -> Wait | None:
+    """Return what a suspended action waits for. A tool may also give details of its own, which are none."""
+    details = action.suspended or {}
+    try:
+        wait = _WAITS[details["kind"]]
+        return wait(**{field.name: details[field.name] for field in dataclasses.fields(wait)})
+    except (KeyError, TypeError):
+        return None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Pending:
-    """One thing that a run waits for. ``id`` is the action's, for ``approve``, ``deny`` or ``settle``."""
+    """One thing that a run waits for. ``id`` is for ``approve``, ``deny``, ``settle`` or ``answer``."""
 
     id: str
     kind: Kind
@@ -38,64 +92,72 @@ class Pending:
     expires_at: datetime | None = None
     url: str | None = None
     """Where the user signs in."""
+    question: str | None = None
+    schema: dict[str, Any] | None = None
+    """The JSON Schema that the answer must fit."""
+
+    @property
+    def action_id(self) -> str:
+        """The call that waits. It is ``id``, but for a question, of which one call may ask several."""
+        return action_behind(self.id)
 
     def to_json(self) -> dict[str, Any]:
         expires_at = self.expires_at and self.expires_at.isoformat()
         return {**dataclasses.asdict(self), "agents": list(self.agents), "expires_at": expires_at}
 
 
+def action_behind(pending_id: str) -> str:
+    return pending_id.partition("-")[0]
+
+
 def describe(pending: list[Pending]) -> str:
     return "; ".join(f"{item.tool} ({item.id}, {item.kind}: {_NEXT[item.kind]})" for item in pending)
 
 
-async def current_action(ledger: ActionKernel, action_id: str) -> Action | None:
-    """Return the action that stands for a call now: an approver's edit replaces it with another."""
-    try:
-        action = await ledger.get(action_id)
-        while action.replaced_by:
-            action = await ledger.get(action.replaced_by)
-    except ActionNotFoundError:
-        return None
-    return action
-
-
-async def pending_of(ledger: ActionKernel, state: RunState) -> list[Pending]:
+async def pending_of(ledger: Ledger, state: RunState) -> list[Pending]:
     """Return what a run and the runs below it wait for, in the model's order."""
     found = []
     for call in state.open_calls.values():
-        found += await _behind(ledger, state.id, call.action_id)
+        found += await pending_behind(ledger, state.id, call.action_id)
     return found
 
 
-async def _behind(ledger: ActionKernel, run_id: str, action_id: str) -> list[Pending]:
-    action = await current_action(ledger, action_id)
+async def pending_behind(ledger: Ledger, run_id: str, action_id: str) -> list[Pending]:
+    """Return what one call waits for."""
+    action = await ledger.latest(action_id)
     if action is None:
         return []
-    details = action.suspended
-    kind: Kind
     if action.phase == "pending_approval":
-        kind = "approval"
-    elif action.phase == "unknown":
-        kind = "unknown"
-    elif action.phase != "approved" or details is None:
+        return [_pending(action, run_id, "approval")]
+    if action.phase == "unknown":
+        return [_pending(action, run_id, "unknown")]
+    if action.phase != "approved" or action.suspended is None:
         return []
-    elif details.get("kind") == "run":
-        return await pending_of(ledger, await read_state(ledger.store, details["run_id"]))
-    elif details.get("kind") == "actions":
-        return [item for nested in details["ids"] for item in await _behind(ledger, run_id, nested)]
-    else:
-        kind = "sign_in" if details.get("kind") == "sign_in" else "suspended"
-    return [
-        Pending(
-            id=action.id,
-            kind=kind,
-            tool=action.tool,
-            inputs=action.shown_inputs,
-            reason=action.reason or "",
-            rule=action.decision.rule if action.decision else None,
-            run_id=run_id,
-            agents=tuple(action.agents),
-            expires_at=action.expires_at,
-            url=details.get("url") if details and kind == "sign_in" else None,
-        )
-    ]
+    match wait_of(action):
+        case ForRun(child_id):
+            child = await find_state(ledger.store, child_id)
+            return await pending_of(ledger, child) if child else []
+        case ForActions(ids):
+            return [item for inner in ids for item in await pending_behind(ledger, run_id, inner)]
+        case ForAnswer(id, question, schema):
+            if await ledger.store.get(ANSWERS, id):
+                return []
+            item, shown = _pending(action, run_id, "question"), action.redact(question)
+            return [dataclasses.replace(item, id=id, question=shown, schema=schema)]
+        case ForSignIn(url):
+            return [dataclasses.replace(_pending(action, run_id, "sign_in"), url=url)]
+    return [_pending(action, run_id, "suspended")]
+
+
+def _pending(action: Action, run_id: str, kind: Kind) -> Pending:
+    return Pending(
+        id=action.id,
+        kind=kind,
+        tool=action.tool,
+        inputs=action.shown_inputs,
+        reason=action.reason or "",
+        rule=action.decision.rule if action.decision else None,
+        run_id=run_id,
+        agents=tuple(action.agents),
+        expires_at=action.expires_at,
+    )

@@ -11,7 +11,7 @@ import pydantic
 
 from handrail._base.errors import ConfigurationError
 from handrail._base.messages import Reply, ToolSpec
-from handrail._journal.events import NewEvent
+from handrail._journal.events import AnswerRejected, RunFinished
 from handrail_delegation_schema import Schema
 
 MAX_PROBLEMS_SHOWN = 20
@@ -61,24 +61,22 @@ def _read_type(source: Any) -> tuple[pydantic.TypeAdapter[Any], dict[str, Any]]:
     return adapter, schema
 
 
-def finished(status: str, reason: str | None = None, output: Any = None) -> NewEvent:
-    return "run_finished", {"status": status, "reason": reason, "output": output}
-
-
-def judge(reply: Reply, answer_type: AnswerType | None, retries_left: int) -> NewEvent:
+def judge(reply: Reply, answer_type: AnswerType | None, retries_left: int) -> RunFinished | AnswerRejected:
     """Return the event that accepts an answer, sends it back, or gives up on it."""
     if reply.stop == "length":
-        return finished("limit_reached", "The model's reply was cut off. Raise max_tokens in the settings.")
+        reason = "The model's reply was cut off. Raise max_tokens in the settings."
+        return RunFinished(status="limit_reached", reason=reason)
     if reply.stop == "refusal":
-        return finished("completed", f"The model refused to answer. {reply.text}".strip())
+        return RunFinished(status="completed", reason=f"The model refused to answer. {reply.text}".strip())
     if answer_type is None:
-        return finished("completed", output=reply.text)
+        return RunFinished(status="completed", output=reply.text)
     is_json = reply.output is not None or _NULL_ANSWER.fullmatch(reply.text)
     problems = answer_type.problems(reply.output) if is_json else ["the answer is not JSON"]
     if not problems:
-        return finished("completed", output=reply.output)
+        return RunFinished(status="completed", output=reply.output)
     listed = "\n".join(f"- {problem}" for problem in problems[:MAX_PROBLEMS_SHOWN])
     if retries_left <= 0:
-        return finished("limit_reached", f"The model's answer still does not fit its schema:\n{listed}")
+        reason = f"The model's answer still does not fit its schema:\n{listed}"
+        return RunFinished(status="limit_reached", reason=reason)
     message = f"Your answer does not fit its schema:\n{listed}\nAnswer again, with JSON only."
-    return "answer_rejected", {"message": message}
+    return AnswerRejected(message=message)

@@ -14,7 +14,7 @@ from handrail._run.limits import Limits
 from handrail._tools.mcp import MCPServer
 from handrail._tools.skills import SkillLibrary
 from handrail._tools.toolbox import Toolbox
-from handrail_action_kernel import Sandbox
+from handrail_action_kernel import GateLike, Sandbox
 
 
 @dataclass(kw_only=True)
@@ -29,9 +29,10 @@ class Blueprint:
     toolbox: Toolbox
     servers: tuple[MCPServer, ...]
     library: SkillLibrary | None
+    skill_digests: dict[str, str | None]
     model_hooks: tuple[Callable[..., Any], ...]
     tool_hooks: tuple[Callable[..., Any], ...]
-    gate: Callable[..., Any] | None
+    gate: GateLike | None
     answer_type: AnswerType | None
     limits: Limits | None
     connectors: ConnectorRegistry
@@ -40,5 +41,7 @@ class Blueprint:
     precondition_checker: Callable[..., Any] | None
     observation_sink: Callable[..., Any] | None
     on_pending: Callable[..., Any] | None
+    deps: Any
+    """Any object, or a function from a ``RunInfo`` to one."""
     source: dict[str, Any] | None = None
     """How the command line loaded this agent, so that ``handrail continue`` can do so again."""

@@ -6,23 +6,23 @@ an effect that never happened.
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Callable, Sequence
 
-from handrail._base.messages import Message, Reply, ToolResult, UserMessage
-from handrail._journal import events
-from handrail._journal.events import NewEvent
+from handrail._base.messages import DIGEST_HEADING, Message, Reply, ToolResult, UserMessage
+from handrail._journal.events import HistoryCompacted
 from handrail._journal.state import CHARS_PER_TOKEN, RunState, size_of
 
 FULL = 0.8
 """The share of the window at which a history is compacted."""
 
-HEADING = "[A shortened record of the conversation so far]"
 _TASK = "[The request that you are working on]"
 _SHORTEST_LINE = 160
+MAX_SAID_CHARS = 200_000
 
 
-def compact(state: RunState, tokens: int, can_keep: Callable[[Sequence[Message]], bool]) -> NewEvent:
+def compact(state: RunState, tokens: int, can_keep: Callable[[Sequence[Message]], bool]) -> HistoryCompacted:
     """Return the event that cuts the history to about ``tokens``.
 
     The latest turns stay whole, each call with its result, unless ``can_keep`` says that the provider would
@@ -40,18 +40,24 @@ def compact(state: RunState, tokens: int, can_keep: Callable[[Sequence[Message]]
     kept = messages[cut:] if can_keep(messages[cut:]) else []
     dropped = messages[: len(messages) - len(kept)]
 
-    request = events.load(state.start["message"])
-    assert isinstance(request, UserMessage)
+    request = state.start.message
     tail, images = ("", ()) if request in kept else (f"\n{_TASK}\n{request.text}", request.images)
     room = int((tokens - sum(map(size_of, kept))) * CHARS_PER_TOKEN) - len(tail)
     lines = [line for message in dropped if message != request for line in _lines(message)]
-    digest = UserMessage("\n".join([HEADING, *_fit(lines, room)]) + tail, images)
-    return "history_compacted", {
-        "dropped": len(dropped),
-        "messages": [events.dump(message) for message in (digest, *kept)],
-        "tools": talk.tools,
-        "skills": list(talk.skills),
-    }
+    digest = UserMessage("\n".join([DIGEST_HEADING, *_fit(lines, room)]) + tail, images)
+    return HistoryCompacted(
+        dropped=len(dropped),
+        messages=(digest, *kept),
+        tools=talk.tools,
+        skills=list(talk.skills),
+        said=_latest(talk.said),
+    )
+
+
+def _latest(said: list[str]) -> list[str]:
+    """Return the user's latest messages, as far as they fit, and the last one in any case."""
+    totals = itertools.accumulate(map(len, reversed(said)))
+    return said[-max(1, sum(total <= MAX_SAID_CHARS for total in totals)) :]
 
 
 def _lines(message: Message) -> list[str]:
@@ -64,7 +70,7 @@ def _lines(message: Message) -> list[str]:
     if isinstance(message, Reply):
         said = [f"You: {quoted(message.text)}"] if message.text else []
         return said + [f"You called {quoted(call.name)}: {quoted(call.arguments)}" for call in message.calls]
-    if message.text.startswith(HEADING):
+    if message.text.startswith(DIGEST_HEADING):
         record, _, request = message.text.partition(f"\n{_TASK}\n")
         return record.split("\n")[1:] + ([f"User: {quoted(request)}"] if request else [])
     return [f"User: {quoted(message.text)}"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from handrail._base.errors import ConfigurationError
 from handrail._base.messages import Message, Reply, ToolCall, ToolResult, UserMessage
-from handrail._run.outcomes import as_text
+from handrail._journal.state import as_text
 
 _FORMS = "Write {user: ...}, {assistant: ...}, or {tool: ..., arguments: ..., result: ...} (or error: ...)."
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import handrail_skills
-from handrail._journal.events import NewEvent
+from handrail._journal.events import InstructionsSet, InstructionsUpdated
 from handrail._journal.state import Conversation
 from handrail_templates import Template, TemplateEngine
 
@@ -48,10 +48,10 @@ class Instructions:
         return await bound.render(context) + self._skills
 
 
-def update(talk: Conversation, text: str, *, rewrite: bool) -> NewEvent:
+def update(talk: Conversation, text: str, *, rewrite: bool) -> InstructionsSet | InstructionsUpdated:
     """Return the event that brings new instructions to the model."""
     if rewrite or talk.latest_instructions is None:
-        return "instructions_set", {"text": text}
+        return InstructionsSet(text=text)
     before, after = talk.latest_instructions.splitlines(), text.splitlines()
     if len(before) == len(after):
         new, gone = [line for old, line in zip(before, after, strict=True) if old != line], []
@@ -61,4 +61,4 @@ def update(talk: Conversation, text: str, *, rewrite: bool) -> NewEvent:
     parts = ["[These lines of your instructions have changed]", *new]
     if gone:
         parts += ["[These lines no longer hold]", *gone]
-    return "instructions_updated", {"text": text, "message": "\n".join(parts)}
+    return InstructionsUpdated(text=text, message="\n".join(parts))

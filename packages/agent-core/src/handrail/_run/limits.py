@@ -1,11 +1,10 @@
-"""What a run may spend, and what it has spent."""
+"""What a run may spend."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
 
 from handrail._base.errors import ConfigurationError
-from handrail._base.messages import Usage
 
 _MAY_BE_NONE = {"steps", "tokens", "cost", "time"}
 
@@ -48,38 +47,3 @@ def under(parent: Limits, own: Limits | None) -> Limits:
         return parent
     names = ("refusals", "answer_retries", "result_chars")
     return replace(own, **{name: min(getattr(own, name), getattr(parent, name)) for name in names})
-
-
-@dataclass
-class Spending:
-    """What a run and its sub-agents have used of their ``Limits``."""
-
-    limits: Limits
-    steps: int = 0
-    tokens: int = 0
-    cost: float = 0
-    unpriced: str | None = None
-
-    def charge(self, vendor: str, model: str, usage: Usage) -> None:
-        """Count one reply. Its step was counted when it was asked for."""
-        self.tokens += usage.input_tokens + usage.output_tokens
-        if self.limits.cost is not None:
-            from handrail._models.prices import cost
-
-            price = cost(vendor, model, usage)
-            if price is None:
-                self.unpriced = f"{vendor}/{model}"
-            else:
-                self.cost += price
-
-    def exhausted(self) -> str | None:
-        """Return why no further model call is allowed, if none is."""
-        if self.unpriced:
-            return f"No price is known for {self.unpriced}, so the cost limit cannot be kept. Limit tokens."
-        for name in ("steps", "tokens", "cost"):
-            limit = getattr(self.limits, name)
-            if limit is not None and getattr(self, name) >= limit:
-                return (
-                    f"The run reached its limit on {name} ({limit}). Raise Limits({name}=...) to allow more."
-                )
-        return None

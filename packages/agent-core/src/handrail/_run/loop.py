@@ -2,57 +2,57 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import time
 
 import anyio
 import anyio.lowlevel
 
-from handrail._journal.waits import pending_of
-from handrail._run import tool_step as calls
-from handrail._run.answers import finished, judge
+from handrail._journal.events import RunContinued, RunFinished, RunPaused, RunWaiting
+from handrail._journal.signals import Signal
+from handrail._run import tool_step
+from handrail._run.answers import judge
 from handrail._run.model_step import ask_model, update_tools
 from handrail._run.scope import Scope
 
-Stop = Literal["cancel", "pause"]
 _HOLD_POLL_SECONDS = 0.05
 
 
-async def loop(scope: Scope) -> Stop | None:
-    """Go on until the run has finished or waits, or someone stops it."""
+async def loop(scope: Scope) -> Signal | None:
+    """Go on until the run has finished or waits, or a signal stops it."""
     state, journal = scope.state, scope.journal
     while state.status == "running":
-        if stop := await _boundary(scope):
-            return stop
+        if signal := await _boundary(scope):
+            return signal
         if state.open_calls:
-            if stop := await _run_calls(scope):
-                return stop
+            if signal := await _run_calls(scope):
+                return signal
         elif state.answer is not None:
             retries_left = scope.limits.answer_retries - state.rejected_answers
-            await journal.write(judge(state.answer, scope.blueprint.answer_type, retries_left))
+            await journal.write_unless_signalled(
+                judge(state.answer, scope.blueprint.answer_type, retries_left)
+            )
         elif reason := _limit_reached(scope):
-            await journal.write(finished("limit_reached", reason))
+            await journal.write(RunFinished(status="limit_reached", reason=reason))
         else:
-            for above in scope.lineage():
-                above.spending.steps += 1
-            await update_tools(scope)
             await ask_model(scope)
     return None
 
 
-async def _run_calls(scope: Scope) -> Stop | None:
+async def _run_calls(scope: Scope) -> Signal | None:
     """Effects keep the model's order: behind one that waits, the next ones are decided but not run."""
     state, blocked = scope.state, False
-    for index, (effects, batch) in enumerate(calls.batches(scope)):
-        if index and (stop := await _boundary(scope)):
-            return stop
-        await calls.run_batch(scope, batch, execute=not (effects and blocked))
-        if scope.failure:
-            raise scope.failure
+    for index, (effects, batch) in enumerate(tool_step.batches(scope)):
+        if index and (signal := await _boundary(scope)):
+            return signal
+        try:
+            await tool_step.run_batch(scope, batch, execute=not (effects and blocked))
+        except tool_step.Signalled:
+            return None
         blocked = blocked or (effects and batch[0].position in state.open_calls)
     if state.open_calls:
-        if pending := await pending_of(scope.kernel, state):
+        if pending := await scope.runs.pending(state):
             await update_tools(scope)  # Else a skill that this reply loaded would later pass for a change.
-            await scope.journal.write(("run_waiting", {"ids": [item.id for item in pending]}))
+            await scope.journal.write(RunWaiting(ids=[item.id for item in pending]))
         else:  # Someone decided in the meantime, or a sub-agent is paused.
             await anyio.sleep(_HOLD_POLL_SECONDS)
     return None
@@ -62,21 +62,27 @@ def _limit_reached(scope: Scope) -> str | None:
     count, tool = scope.state.most_refused
     if count and count >= scope.limits.refusals:
         return f"The model made the same refused call to {tool} {count} times."
-    return next(filter(None, (above.spending.exhausted() for above in scope.lineage())), None)
+    return scope.spending.exhausted()
 
 
-async def _boundary(scope: Scope) -> Stop | None:
-    """Hold here while the run is paused, and return why it must stop, if it must."""
-    control, root_id = scope.control, scope.root.state.id
+async def _boundary(scope: Scope) -> Signal | None:
+    """Hold here while the run is paused, and return the signal that stops it, if any."""
+    journal, signals, root = scope.journal, scope.runs.signals, scope.root
     await anyio.lowlevel.checkpoint_if_cancelled()
-    wish = await control.wish(root_id)
-    if wish == "pause":
-        await scope.journal.write(("run_paused", {}))
-        with scope.off_the_clock():
-            while (wish := await control.wish(root_id)) == "pause":
-                if scope.hold_left() <= 0:
-                    return "pause"
-                await anyio.sleep(_HOLD_POLL_SECONDS)
-        scope.root.paused_since = None
-        await scope.journal.write(("run_continued", {}))
-    return "cancel" if wish == "cancel" else None
+    # What is staged is written before anything else happens, and that write looks for a signal.
+    if (not journal.may_be_signalled() or journal.has_staged) and not signals.paused:
+        return None
+    signal = await signals.get(root.state.id)
+    if signal != Signal("pause"):
+        return signal
+    await journal.write(RunPaused())
+    root.timer.held_since = root.timer.held_since or time.monotonic()
+    until = root.timer.held_since + (root.limits.hold if root.request.hold is None else root.request.hold)
+    with scope.timer.stopped():
+        while (signal := await signals.get(root.state.id)) == Signal("pause"):
+            if time.monotonic() >= until:
+                return signal
+            await anyio.sleep(_HOLD_POLL_SECONDS)
+    root.timer.held_since = None
+    await journal.write(RunContinued())
+    return signal

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
 
 from handrail._base.errors import ConfigurationError
 from handrail._base.messages import ModelRequest, Reply, ToolCall, ToolResult
@@ -16,7 +16,7 @@ Out = TypeVar("Out")
 
 @dataclass(frozen=True, kw_only=True)
 class RunInfo:
-    """The run that a middleware is called for."""
+    """The run that a middleware or a ``deps`` function is called for."""
 
     run_id: str
     user_id: str | None
@@ -25,6 +25,17 @@ class RunInfo:
     step: int
     """How many replies the model has given in this run."""
     deps: Any
+    session_id: str | None = None
+    context: Mapping[str, Any] = field(default_factory=dict)
+    """The run's own ``context``."""
+
+
+class WrapsModelCalls(Protocol):
+    def wrap_model_call(self, request: Any, call_next: Any, run: Any, /) -> Awaitable[Any]: ...
+
+
+class WrapsToolCalls(Protocol):
+    def wrap_tool_call(self, call: Any, call_next: Any, run: Any, /) -> Awaitable[Any]: ...
 
 
 class Middleware:

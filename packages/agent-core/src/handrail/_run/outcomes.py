@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from typing import Any
 
 from handrail._base.messages import Image, ToolCall, ToolResult
-from handrail._journal import events
-from handrail._journal.events import NewEvent
-from handrail._journal.state import OpenCall
-from handrail_action_kernel import Action
+from handrail._journal.events import ToolReturned
+from handrail._journal.state import OpenCall, as_text
+from handrail._journal.waits import Pending
+from handrail_action_kernel import Action, note_for_model
 
 _IMAGE = "$image"
 REFUSED = ("rejected", "expired")
+OVER = ("completed", "failed", *REFUSED)
+_WAITS = {
+    "approval": "a person's approval",
+    "unknown": "a person to find out whether it happened",
+    "question": "the user's answer",
+    "sign_in": "the user to sign in",
+    "suspended": "something that it needs",
+}
 
 
 def encode_images(value: Any) -> Any:
@@ -21,10 +28,6 @@ def encode_images(value: Any) -> Any:
     if isinstance(value, list | tuple) and any(isinstance(item, Image) for item in value):
         return [encode_images(item) for item in value]
     return {_IMAGE: value.url} if isinstance(value, Image) else value
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _is_image(value: Any) -> bool:
@@ -36,34 +39,46 @@ def result_of(call: ToolCall, action: Action | None) -> ToolResult:
     """Return what the model is told about a call that will go no further."""
     if action is None:
         return ToolResult(call.id, call.name, "Not run: the run ended first.", is_error=True)
-    edit = f"An approver changed the inputs to {as_text(action.shown_inputs)}.\n" if action.replaces else ""
-    if action.phase != "completed":
-        if action.phase in REFUSED:
-            text = f"Refused: {action.reason}"
-        elif action.phase == "failed":
-            text = f"Failed: {action.reason}"
-        else:
-            text = "Cut off: it is unknown whether this took effect. Do not repeat it."
-        return ToolResult(call.id, call.name, edit + text, is_error=True)
-    if action.observation is None:
-        return ToolResult(
-            call.id, call.name, f"{edit}A person confirmed that this happened. Its result is lost."
-        )
+    note = note_for_model(action)
+    if not action.has_result or action.observation is None:
+        return ToolResult(call.id, call.name, note, is_error=action.phase != "completed")
     payload = action.observation.payload
+    if action.replaces:  # Its secrets are the approver's, which the model has never seen.
+        payload = action.redact(payload)
     parts = payload if isinstance(payload, list) else [payload]
     images = tuple(Image(part[_IMAGE]) for part in parts if _is_image(part))
     if images:
         payload = "\n".join(as_text(part) for part in parts if not _is_image(part)) or "See the image."
-    return ToolResult(call.id, call.name, edit + as_text(payload), images=images)
+    text = as_text(payload)
+    return ToolResult(call.id, call.name, f"{note}\n{text}" if note else text, images=images)
 
 
-def half_done(call: ToolCall, action: Action) -> ToolResult:
-    """Return what the model is told about a sub-agent that had begun when its call was refused."""
-    text = (
+def half_done(call: ToolCall, action: Action, effects: list[Action]) -> ToolResult:
+    """Return what the model is told about a sub-agent that had begun, and gave no answer."""
+    lines = [
         "Cut off: the sub-agent had begun, and what it did stands. Find out what is done before you repeat "
-        f"any of it. ({action.reason})"
+        f"any of it. ({action.reason})",
+        *effects_told(effects),
+    ]
+    return ToolResult(call.id, call.name, "\n".join(lines), is_error=True)
+
+
+def effects_told(effects: list[Action]) -> list[str]:
+    """Return lines that name the calls which took effect, or may have."""
+    return [
+        f"{'Done' if each.phase == 'completed' else 'Perhaps done'}: {each.tool} {as_text(each.shown_inputs)}"
+        for each in effects
+    ]
+
+
+def still_waiting(call: ToolCall, pending: list[Pending]) -> ToolResult:
+    """Return what stands in for a call's result while the conversation goes on."""
+    waits = "; ".join(f"{item.tool} waits for {_WAITS[item.kind]} ({item.reason})" for item in pending)
+    text = (
+        f"No result yet: {waits or 'this call is waiting for its turn'}. It goes on by itself, and you will "
+        "be told its outcome. Do not make it again."
     )
-    return ToolResult(call.id, call.name, text, is_error=True)
+    return ToolResult(call.id, call.name, text)
 
 
 def clipped(result: ToolResult, chars: int) -> ToolResult:
@@ -76,11 +91,12 @@ def clipped(result: ToolResult, chars: int) -> ToolResult:
     return dataclasses.replace(result, text=text)
 
 
-def returned(call: OpenCall, result: ToolResult, action: Action | None) -> NewEvent:
-    return "tool_returned", {
-        **events.dump(result),
-        "call_id": call.call.id,
-        "position": call.position,
-        "action_id": action.id if action else None,
-        "refused": action is not None and action.phase in REFUSED,
-    }
+def returned(opened: OpenCall, result: ToolResult, action: Action | None) -> ToolReturned:
+    if result.call_id != opened.call.id:  # Middleware made its own.
+        result = dataclasses.replace(result, call_id=opened.call.id)
+    return ToolReturned(
+        result=result,
+        position=opened.position,
+        action_id=action.id if action else None,
+        refused=action is not None and action.phase in REFUSED,
+    )

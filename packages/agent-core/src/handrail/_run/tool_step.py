@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+from collections.abc import Callable
 
 import anyio
 import anyio.lowlevel
 
 from handrail._base.errors import RunError
 from handrail._base.messages import ToolCall, ToolResult
-from handrail._journal.events import NewEvent
+from handrail._journal.events import JournalEvent, SkillLoaded
 from handrail._journal.state import OpenCall
-from handrail._run import closing, outcomes
+from handrail._run import outcomes
+from handrail._run.calls import Call
 from handrail._run.middleware import through
 from handrail._run.scope import Scope
 from handrail._tools.skills import LOAD_TOOL
 from handrail._tracing import spans as traces
-from handrail_action_kernel import Action, KeyConflictError, OutputSchemaError
+from handrail_action_kernel import (
+    Action,
+    ConflictError,
+    KeyConflictError,
+    OutputSchemaError,
+    RecordExistsError,
+    Transaction,
+)
 
 AT_ONCE = 32
-_DONE = ("completed", "failed", *outcomes.REFUSED)
+
+
+class Signalled(Exception):
+    """Someone has paused or cancelled the run, and no call of the batch has started."""
 
 
 class _Waits(BaseException):
@@ -28,9 +41,8 @@ class _Waits(BaseException):
 
 def batches(scope: Scope) -> list[tuple[bool, list[OpenCall]]]:
     """Group the open calls: each call with effects alone, and neighbours without effects together."""
-    grouped = itertools.groupby(
-        scope.state.open_calls.values(), lambda c: scope.toolbox.has_effects(c.call.name)
-    )
+    toolbox = scope.equipment.toolbox
+    grouped = itertools.groupby(scope.state.open_calls.values(), lambda c: toolbox.keeps_order(c.call.name))
     return [
         (effects, batch)
         for effects, calls in grouped
@@ -39,17 +51,22 @@ def batches(scope: Scope) -> list[tuple[bool, list[OpenCall]]]:
 
 
 async def run_batch(scope: Scope, batch: list[OpenCall], *, execute: bool) -> None:
+    # The run's events can join a call's commits only if nothing else writes them, or acts, in between.
+    if len(batch) == 1 and not scope.equipment.tool_hooks:
+        return await _Step(scope, batch[0], execute, joins=True).run()
+    if await scope.journal.write():
+        raise Signalled
     if len(batch) == 1:
-        return await _run(scope, batch[0], execute)
+        return await _Step(scope, batch[0], execute).run()
     slots = anyio.Semaphore(AT_ONCE)
+    errors = []
 
     async def run(call: OpenCall) -> None:
         async with slots:
             try:
-                await _run(scope, call, execute)
+                await _Step(scope, call, execute).run()
             except Exception as error:
-                # Its neighbours finish first, so that none is cut off.
-                scope.failure = scope.failure or error
+                errors.append(error)  # Its neighbours finish first, so that none is cut off.
 
     async with anyio.create_task_group() as group:
         for call in batch:
@@ -59,46 +76,88 @@ async def run_batch(scope: Scope, batch: list[OpenCall], *, execute: bool) -> No
         await anyio.lowlevel.checkpoint_if_cancelled()
         names = ", ".join(dict.fromkeys(call.call.name for call in batch))
         raise RunError(f"A tool ({names}) raised CancelledError by itself. Have it raise ToolError.")
+    if errors:
+        raise errors[0]
 
 
-async def _run(scope: Scope, opened: OpenCall, execute: bool) -> None:
-    action: Action | None = None
+class _Step:
+    """Takes one open call as far as it goes, and records its result if it has one."""
 
-    async def gate(call: ToolCall) -> ToolResult:
-        nonlocal action
+    def __init__(self, scope: Scope, opened: OpenCall, execute: bool, *, joins: bool = False) -> None:
+        self._scope, self._opened, self._execute, self._joins = scope, opened, execute, joins
+        self._call = Call(scope, opened.key)
+        self._action: Action | None = None
+
+    async def run(self) -> None:
+        scope, opened = self._scope, self._opened
+        result = None
+        with contextlib.suppress(_Waits):
+            if hooks := scope.equipment.tool_hooks:
+                result = await through(hooks, self._gate, opened.call, scope.info, ToolResult)
+            else:
+                result = await self._gate(opened.call)
+        if self._call.interruption:
+            raise self._call.interruption
+        # Middleware may have swallowed a wait. The action still stands, so the run waits for it.
+        is_over = result is not None and (self._action is None or self._action.phase in outcomes.OVER)
+        if result and is_over and opened.position in scope.state.open_calls:
+            scope.journal.stage(*self._events(result, self._action))
+        await scope.journal.write()
+
+    async def _gate(self, call: ToolCall) -> ToolResult:
+        scope = self._scope
+        if scope.equipment.toolbox.keeps_order(call.name) and (
+            why := await scope.repeats.why_not(scope.kernel, scope.state, self._opened, call)
+        ):
+            return ToolResult(call.id, call.name, why)
         with traces.tool_span(call.name, call.id) as span:
-            try:
-                action = await _through_kernel(scope, opened, call, execute)
-            except OutputSchemaError as error:
-                action = error.action
+            action = self._action = await self._through_kernel(call)
             traces.note_action(span, action)
-        if action.phase not in _DONE:
+        scope.journal.hide(action.secrets)
+        if action.phase not in outcomes.OVER or self._opened.position not in scope.state.open_calls:
             raise _Waits
-        if action.phase in outcomes.REFUSED:
-            return await closing.end_call(scope.control, scope.state.id, call, action)
-        return outcomes.result_of(call, action)
+        return await scope.runs.closer.end_call(scope.state.id, call, action)
 
-    try:
-        result = await through(scope.tool_hooks, gate, opened.call, scope.info, ToolResult)
-    except _Waits:
-        return
-    if action is not None and action.phase not in _DONE:
-        return  # Middleware swallowed the wait. The action still stands, so the run waits for it.
-    loaded: list[NewEvent] = []
-    if scope.blueprint.library and action and (action.tool, action.phase) == (LOAD_TOOL, "completed"):
-        if action.inputs["name"] not in scope.state.conversation.skills:
-            loaded.append(("skill_loaded", {"name": action.inputs["name"]}))
-    else:
-        result = outcomes.clipped(result, scope.limits.result_chars)
-    await scope.journal.write(outcomes.returned(opened, result, action), *loaded)
+    async def _through_kernel(self, call: ToolCall) -> Action:
+        scope, execute = self._scope, self._execute
+        try:
+            try:
+                return await self._call.make(
+                    call.name,
+                    call.arguments,
+                    execute=execute,
+                    join=self._join if self._joins else None,
+                    is_new=scope.journal.has_staged,
+                )
+            except KeyConflictError:
+                # Middleware changed the call in another way this time. What the gate first saw stands.
+                return await self._call.take_on(
+                    await scope.kernel.get(self._opened.action_id), execute=execute
+                )
+        except OutputSchemaError as error:
+            return error.action
+        except RecordExistsError:
+            await scope.journal.write()
+            raise Signalled from None
 
+    def _join(self, tx: Transaction, action: Action) -> Callable[[], None] | None:
+        """Store the reply with the call's claim, and the result with its outcome."""
+        journal = self._scope.journal
+        if journal.has_staged:
+            return journal.join(tx)
+        if action.phase not in ("completed", "failed"):
+            return None
+        journal.hide(action.secrets)
+        try:
+            return journal.join(tx, *self._events(outcomes.result_of(self._opened.call, action), action))
+        except (ConflictError, RecordExistsError):
+            return None  # The outcome goes in alone, and the result after it.
 
-async def _through_kernel(scope: Scope, opened: OpenCall, call: ToolCall, execute: bool) -> Action:
-    try:
-        return await scope.call(call.name, call.arguments, opened.key, execute=execute)
-    except KeyConflictError:
-        # Middleware changed the call in another way this time. What the gate first saw stands.
-        extras = scope.extras((await scope.kernel.get(opened.action_id)).tool, opened.key)
-        return await scope.kernel.advance(
-            opened.action_id, deps=scope.order.deps, extras=extras, execute=execute
-        )
+    def _events(self, result: ToolResult, action: Action | None) -> list[JournalEvent]:
+        library = self._scope.blueprint.library
+        if library and action and (action.tool, action.phase) == (LOAD_TOOL, "completed"):
+            name = action.inputs["name"]
+            loaded = SkillLoaded(name=name, digest=library.digest(name))
+            return [outcomes.returned(self._opened, result, action), loaded]
+        result = outcomes.clipped(result, self._scope.limits.result_chars)
+        return [outcomes.returned(self._opened, result, action)]

@@ -3,10 +3,28 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import Any, Protocol
 
 from handrail._base.errors import ConfigurationError
 from handrail_action_kernel import Tool, ToolContext
+
+
+class _LangChainTool(Protocol):
+    @property
+    def tool_call_schema(self) -> Any: ...
+
+
+class _OpenAIAgentsTool(Protocol):
+    @property
+    def on_invoke_tool(self) -> Any: ...
+
+
+class _PydanticAITool(Protocol):
+    @property
+    def function_schema(self) -> Any: ...
+
+
+ForeignTool = _LangChainTool | _OpenAIAgentsTool | _PydanticAITool
 
 
 def as_kernel_tool(thing: Any) -> Tool:

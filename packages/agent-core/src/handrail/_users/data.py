@@ -11,10 +11,11 @@ from handrail._base.errors import ConfigurationError, RunError
 from handrail._base.files import CHUNKS, FILES, Storage
 from handrail._connectors import vault
 from handrail._connectors.registry import ConnectorRegistry, default_registry
-from handrail._journal.events import stream_of
-from handrail._journal.journal import INDEX
-from handrail._journal.sessions import SESSIONS
-from handrail_action_kernel import LeaseHeldError, Store
+from handrail._journal.reading import find_all
+from handrail._journal.sessions import SESSIONS, forget
+from handrail_action_kernel import LeaseHeldError, Query, Store
+
+_UNFINISHED = ("running", "interrupted", "waiting", "paused")
 
 
 class UserData:
@@ -37,7 +38,8 @@ class UserData:
 
     async def runs(self) -> list[str]:
         """Return the ids of the user's runs, sub-agents' too, the last used first."""
-        return [run.key for run in await self._store.records(INDEX, user_id=self._user_id)]
+        query = Query(kind="run", user_id=self._user_id, order="updated")
+        return [run.id for run in await find_all(self._store, query)]
 
     async def accounts(self) -> list[vault.Account]:
         """Return the accounts that have a token or were asked for one."""
@@ -62,15 +64,16 @@ class UserData:
     async def delete(self) -> None:
         """Delete everything. While one of the user's runs is running, delete nothing and raise `RunError`."""
         async with AsyncExitStack() as leases:
-            for run in await self._store.records(INDEX, user_id=self._user_id):
-                if run.tag in ("completed", "cancelled"):
-                    continue
+            query = Query(kind="run", user_id=self._user_id, phases=_UNFINISHED)
+            for run in await find_all(self._store, query):
                 try:
-                    await leases.enter_async_context(self._store.lease(stream_of(run.key)))
+                    await leases.enter_async_context(self._store.lease(run.name))
                 except LeaseHeldError:
                     raise RunError(
-                        f"Run {run.key} of this user is running. Cancel it or let it end, then delete again."
+                        f"Run {run.id} of this user is running. Cancel it or let it end, then delete again."
                     ) from None
             for account in await self.accounts():
                 await self._accounts.sign_out(account.connector, account.account_id)
+            for session_id in await self.sessions():
+                forget(session_id)
             await self._store.delete_user(self._user_id)

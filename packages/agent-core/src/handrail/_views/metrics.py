@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from handrail._base.messages import Usage
-from handrail._journal.journal import descendants, fold, read_events
-from handrail._models.prices import cost
+from handrail._journal.reading import fold, read_tree
+from handrail._models.prices import recorded_cost
 from handrail_action_kernel import Store
 
 
@@ -32,21 +32,18 @@ class Metrics:
 
 
 async def metrics_of(store: Store, run_id: str) -> Metrics:
-    own = await read_events(store, run_id)
-    below = [await read_events(store, each, missing_ok=True) for each in await descendants(store, run_id)]
-    replies = [event.data for events in (own, *below) for event in events if event.type == "model_replied"]
-    usages = [Usage(**reply["usage"]) for reply in replies]
-    prices = [
-        cost(reply["vendor"], reply["model"], usage) for reply, usage in zip(replies, usages, strict=True)
-    ]
-    calls = Counter(call["name"] for reply in replies for call in reply["calls"])
+    tree = await read_tree(store, run_id)
+    replies = [event for events in tree.values() for event in events if event.type == "model_replied"]
+    usages = [Usage(**reply.data["usage"]) for reply in replies]
+    prices = [recorded_cost(reply.data, reply.at) for reply in replies]
+    calls = Counter(call["name"] for reply in replies for call in reply.data["calls"])
     return Metrics(
         iteration_count=len(replies),
         input_tokens=sum(usage.input_tokens for usage in usages),
         output_tokens=sum(usage.output_tokens for usage in usages),
         cached_tokens=sum(usage.cached_tokens for usage in usages),
         total_tokens=sum(usage.input_tokens + usage.output_tokens for usage in usages),
-        total_duration=fold(run_id, own).seconds * 1000,
+        total_duration=fold(run_id, tree[run_id]).seconds * 1000,
         tool_call_count=calls.total(),
         tool_counts=dict(calls),
         cost=None if None in prices else sum(price or 0 for price in prices),

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from datetime import datetime
 from typing import get_args
 
-from handrail._journal.events import root_of
-from handrail._journal.journal import INDEX, is_driven
-from handrail._journal.state import Status
-from handrail_action_kernel import Store
+from handrail._journal.events import Status
+from handrail._journal.roster import is_driven
+from handrail_action_kernel import Listed, Query, Reader, Store
 
 STATUSES: tuple[str, ...] = get_args(Status)
 
@@ -25,22 +25,21 @@ class RunSummary:
 
 
 async def list_runs(store: Store, status: str | None, user_id: str | None, limit: int) -> list[RunSummary]:
-    """Return root runs, newest first. One whose driver has died is ``"interrupted"``."""
-    tag = ... if status in (None, "interrupted") else status
+    """Return root runs, the last changed first. One whose driver has died is ``"interrupted"``."""
+    phases = {None: (), "interrupted": ("interrupted", "running")}.get(status, (str(status),))
+    query = Query(kind="run", parent=None, phases=phases, user_id=user_id or ..., order="updated")
     found: list[RunSummary] = []
-    seen, page = 0, max(limit, 1)
+    cursor = None
     while len(found) < limit:
-        page *= 4
-        records = await store.records(INDEX, user_id=... if user_id is None else user_id, tag=tag, limit=page)
-        for record in records[seen:]:
-            now = record.tag or ""
-            if now == "running" and not await is_driven(store, record.key):
-                now = "interrupted"
-            if root_of(record.key) == record.key and status in (None, now):
-                agent, session_id = record.value["agent"], record.value["session_id"]
-                found.append(
-                    RunSummary(record.key, now, agent, record.user_id, session_id, record.updated_at)
-                )
-        if (seen := len(records)) < page:
+        page = await store.view(functools.partial(Reader.search, query=query, limit=limit, cursor=cursor))
+        summaries = [await summary_of(store, row) for row in page.rows]
+        found += [each for each in summaries if status in (None, each.status)]
+        if (cursor := page.cursor) is None:
             break
     return found[:limit]
+
+
+async def summary_of(store: Store, row: Listed) -> RunSummary:
+    has_died = row.phase == "running" and not await is_driven(store, row.id)
+    status = "interrupted" if has_died else row.phase or ""
+    return RunSummary(row.id, status, row.agent or "", row.user_id, row.session_id, row.updated_at)

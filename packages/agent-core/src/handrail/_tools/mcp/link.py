@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 
-from handrail._base import background as _background
+from handrail_action_kernel import submit_to_loop
 
 if TYPE_CHECKING:
     from handrail_action_kernel.adapters.mcp import Address, Session
@@ -31,7 +31,7 @@ class Link:
                 self._keeper = asyncio.create_task(self._keep(self._session))
             return await work(await asyncio.shield(self._session))
 
-        return await asyncio.wrap_future(_background.submit(with_session()))
+        return await asyncio.wrap_future(submit_to_loop(with_session()))
 
     async def close(self) -> None:
         async def stop() -> None:
@@ -39,7 +39,7 @@ class Link:
             if self._keeper:
                 await asyncio.shield(self._keeper)
 
-        await asyncio.wrap_future(_background.submit(stop()))
+        await asyncio.wrap_future(submit_to_loop(stop()))
 
     async def _keep(self, opened: asyncio.Future[Session]) -> None:
         from handrail_action_kernel.adapters.mcp import Session

@@ -17,9 +17,8 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Lifespan
 
 from handrail._base.errors import RunError
-from handrail._journal.events import root_of, stream_of
-from handrail._journal.journal import fold, read_events
-from handrail._journal.waits import pending_of
+from handrail._journal.ids import root_of
+from handrail._run.runs import Runs
 from handrail._views.audit import audit_of
 from handrail._views.metrics import metrics_of
 from handrail._views.runs import list_runs
@@ -177,16 +176,17 @@ class Pages:
         store, run_id = self._kernel.store, root_of(request.path_params["id"])
         if not _OWN_PATH.fullmatch(f"/runs/{run_id}"):
             raise HTTPException(404, "That is not a run's id.")
-        state = fold(run_id, await read_events(store, run_id))
-        dead = state.status == "running" and not await store.is_leased(stream_of(run_id))
+        runs = Runs(store)
+        state = await runs.get(run_id)
+        dead = state.status == "running" and not await runs.is_running(run_id)
         return page(
             request,
             "run",
             run=state,
             status_now="interrupted" if dead else state.status,
-            pending=await pending_of(self._kernel, state),
+            pending=await runs.pending(state),
             metrics=await metrics_of(store, run_id),
-            **_paged(request, timeline.run_lines(await audit_of(store, run_id)), PAGE_LINES),
+            **_paged(request, timeline.run_lines(await audit_of(runs, run_id)), PAGE_LINES),
         )
 
 

@@ -8,8 +8,8 @@ from datetime import datetime
 from typing import Any
 
 from handrail._base.messages import Usage
+from handrail._journal.state import as_text
 from handrail._models.prices import cost
-from handrail._run.outcomes import as_text
 from handrail._views.audit import AuditEntry
 from handrail._web.inbox.text import as_json, clip
 

@@ -10,11 +10,11 @@ from typing import Any
 import anyio
 
 from handrail._base import background as _background
-from handrail._journal.events import root_of
-from handrail._journal.journal import INDEX, read_state
-from handrail._journal.waits import pending_of
+from handrail._base.errors import RunError
+from handrail._journal.reading import find_all
+from handrail._run.runs import Runs
 from handrail._web.inbox.callbacks import cause_of, invoke
-from handrail_action_kernel import Action, ActionKernel
+from handrail_action_kernel import Action, ActionKernel, DamagedError, Query
 
 AT_ONCE = 32
 GRACE_SECONDS = 10
@@ -27,7 +27,7 @@ class Waker:
     elsewhere, or one whose inbox died before it could pass it on."""
 
     def __init__(self, kernel: ActionKernel, callback: Callable[[str], Any] | None) -> None:
-        self._kernel, self._callback = kernel, callback
+        self._runs, self._callback = Runs(kernel.store), callback
         self._tasks: set[asyncio.Task[None]] = set()
         self._slots = anyio.Semaphore(AT_ONCE)
         self._waits: dict[tuple[str, int], set[str]] = {}
@@ -41,23 +41,30 @@ class Waker:
             self._wake(run_id)
 
     async def look(self, waiting: list[Action]) -> None:
-        store, open_ids = self._kernel.store, {action.id for action in waiting}
-        records = await store.records(INDEX, tag="waiting")
-        runs = {record.key: record.version for record in records if root_of(record.key) == record.key}
+        open_ids = {action.id for action in waiting}
+        rows = await find_all(self._runs.store, Query(kind="run", phases=["waiting"], parent=None))
+        runs = {row.id: row.seq for row in rows}
         self._waits = {run: ids for run, ids in self._waits.items() if runs.get(run[0]) == run[1]}
         self._told = {run_id: ids for run_id, ids in self._told.items() if run_id in runs}
-        for run_id, version in runs.items():
-            if (run_id, version) not in self._waits:
-                self._waits[run_id, version] = set((await read_state(store, run_id)).waits_for)
-            untold = self._waits[run_id, version]
-            if not untold - open_ids:
-                continue
-            pending = await pending_of(self._kernel, await read_state(store, run_id))
-            over = untold - {item.id for item in pending}
-            # No decision ends a wait for a sign-in, so there is nothing to look for there.
-            untold &= {item.id for item in pending if item.kind in ("approval", "unknown")}
-            if over - self._told.get(run_id, set()):
-                self._wake(run_id)
+        for run_id, seq in runs.items():
+            try:
+                await self._look_at(run_id, seq, open_ids)
+            except (DamagedError, RunError) as error:
+                self._waits[run_id, seq] = set()
+                log.warning("Run %s cannot be woken. %s", run_id, error)
+
+    async def _look_at(self, run_id: str, seq: int, open_ids: set[str]) -> None:
+        if (run_id, seq) not in self._waits:
+            self._waits[run_id, seq] = set((await self._runs.get(run_id)).waits_for)
+        untold = self._waits[run_id, seq]
+        if not untold - open_ids:
+            return
+        pending = await self._runs.pending(await self._runs.get(run_id))
+        over = untold - {item.id for item in pending}
+        # No decision ends a wait for a sign-in, so there is nothing to look for there.
+        untold &= {item.id for item in pending if item.kind in ("approval", "unknown")}
+        if over - self._told.get(run_id, set()):
+            self._wake(run_id)
 
     def _wake(self, run_id: str) -> None:
         task = _background.spawn(self._call(run_id))

@@ -1,0 +1,71 @@
+"""A secret input reaches its tool and its model, and no view."""
+
+import json
+
+import pytest
+from pydantic import SecretStr
+
+from handrail import Agent, Policy, Reply, ToolCall, UserData, tool
+from handrail._cli import main
+from handrail.testing import ScriptedModel, call
+
+pytestmark = pytest.mark.anyio
+SECRET = "hunter2 very/secret"
+PIECE = "hunter2"
+ADD = call("add_user", password=SECRET)
+SCRIPTS = {
+    "quoted by the tool": [ADD, "Done."],
+    "quoted by its error": [call("add_user", password=SECRET, fail=True), "Done."],
+    "quoted by the model": [Reply(f"Using {SECRET}.", (ToolCall("1", ADD.name, ADD.arguments),)), SECRET],
+    "never proposed": [[ADD, ADD], "Done."],
+    "not JSON": [ToolCall("1", "add_user", f'{{"password": "{SECRET}"'), "Done."],
+    "for no tool": [call("add_usr", password=SECRET), "Done."],
+    "in a sub-agent": [call("admin", task=f"Use {SECRET}"), f"It is {SECRET}."],
+}
+
+
+@tool(sandbox="read", effects=["external_call"])
+def add_user(password: SecretStr, fail: bool = False) -> str:
+    """Add a user."""
+    if fail:
+        raise ValueError(f"{password.get_secret_value()} is weak")
+    return f"Added with {password.get_secret_value()}"
+
+
+def make(model, store):
+    admin = Agent.create(
+        model=ScriptedModel([ADD, SECRET]), name="admin", description="Adds.", tools=[add_user]
+    )
+    tools = [add_user, admin.as_tool()]
+    return Agent.create(model=model, tools=tools, policy=Policy.allow_all(), store=store, user_id="ann")
+
+
+@pytest.mark.parametrize("case", SCRIPTS)
+async def test_no_view_shows_a_secret(case, tmp_path, capsys):
+    store = str(tmp_path / "s.db")
+    agent = make(ScriptedModel(SCRIPTS[case]), store)
+    result = await agent.run("Add a user", session_id="s")
+    for flags in ([], ["--json"]):
+        assert main(["audit", result.run_id, "--store", store, *flags]) == 0
+    views = {
+        "result": result.to_json(),
+        "events": [event.to_json() async for event in agent.events(result.run_id)],
+        "trail": [entry.to_json() for entry in await agent.aget_audit_trail()],
+        "messages": [message.to_json() for message in await agent.messages("s")],
+        "the store's export": await agent.store.export_user("ann"),
+        "the user's export": await UserData(agent.store, "ann").export(),
+        "commands": capsys.readouterr().out,
+    }
+    assert [name for name, view in views.items() if PIECE in json.dumps(view)] == []
+
+
+async def test_a_later_run_of_the_session_hides_it_too_while_its_model_still_reads_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("handrail._journal.sessions.MAX_KEPT_SESSIONS", 0)
+    model = ScriptedModel([ADD, "Done.", f"It is {SECRET}, as I said."])
+    await make(model, tmp_path / "s.db").run("Add a user", session_id="s")
+    events = [event async for event in make(model, tmp_path / "s.db").stream("What is it?", session_id="s")]
+
+    assert PIECE not in json.dumps([event.to_json() for event in events])
+    assert events[-1].details["output"] == "It is [redacted], as I said."
+    _, asked, returned, *_ = model.requests[-1].messages
+    assert asked.calls[0].arguments == {"password": SECRET} and SECRET in returned.text
