@@ -2,7 +2,7 @@
 
 import pytest
 
-from handrail import Agent, ConfigurationError, Policy
+from handrail import Agent, ConfigurationError, Policy, load_skill
 from handrail.testing import ScriptedModel, call, replay
 from support.desk import results
 from support.skill_folders import command, leaves_mark, write_skill
@@ -117,3 +117,15 @@ async def test_a_sub_agent_may_inherit_its_model_and_a_replay_stands_in_for_any(
     model = replay(store, recorded.run_id)
     assert (await Agent.load(desk, model=model).run("Go")).text == "Done."
     assert model.requests[-1].messages[-1].text == "Seen."
+
+
+async def test_a_run_records_the_digest_of_each_skill_as_it_was_loaded(desk):
+    model = ScriptedModel(
+        lambda request: "Done." if request.messages[1:] else call("load_skill", name="tone")
+    )
+    for note in ("Smile.", "Bow."):
+        write(desk / "skills/tone/notes.md", note)
+        agent = Agent.load(desk, model=model)
+        result = await agent.run("Go")
+        recorded = [event.details async for event in agent.events(result.run_id)]
+        assert load_skill(desk / "skills/tone").digest in str(recorded)
