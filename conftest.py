@@ -53,6 +53,7 @@ def _own_state_folder(tmp_path_factory, monkeypatch):
     """Keep the commands' default store away from the developer's own."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.delenv("HANDRAIL_STORE", raising=False)
+    monkeypatch.delenv("HANDRAIL_STORE_KEYS", raising=False)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -4,16 +4,21 @@ scripts/record_store.py made the stores in tests/released/. When a test here fai
 reading the old form. To record the store again would only hide the break from us.
 """
 
+import asyncio
 import json
+import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from handrail_action_kernel import Store, action_id, run_command
+from handrail_action_kernel import Ledger, Query, Store, action_id, run_command
 from handrail_action_kernel._actions.phases import PHASES
 from released.shop import PASSWORD, RECEIPT, TOKEN, USER, Shop, restore
+from support.ledger import connect, sql, stored_text
 from support.service import Service
 
 pytestmark = pytest.mark.anyio
@@ -25,14 +30,27 @@ def dump(request):
     return request.param
 
 
-@pytest.fixture(params=["sqlite", "copied to postgres"])
+def on_postgres(old, url):
+    """Fill a database as the release that wrote the SQLite store ``old`` would have."""
+    [(version,)] = sql(old, "SELECT version FROM handrail_format")
+    tables = Path(__file__).parent / f"released/postgres-{version}.sql"
+    if not tables.exists():  # The format is today's.
+        assert run_command(["copy", old, url]) == 0
+        return url
+    with connect(url) as database:
+        database.execute(tables.read_text("utf-8"))
+        for (table,) in sql(old, "SELECT name FROM sqlite_master WHERE type = 'table'"):
+            for row in sql(old, f"SELECT * FROM {table}"):
+                database.execute(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
+        for table in ("handrail_streams", "handrail_events"):
+            database.execute(f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table}")
+    return url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
 def url(request, dump, tmp_path):
     old = restore(dump, tmp_path / "store.db")
-    if request.param == "sqlite":
-        return old
-    new = request.getfixturevalue("postgres_url")
-    assert run_command(["copy", old, new]) == 0
-    return new
+    return old if request.param == "sqlite" else on_postgres(old, request.getfixturevalue("postgres_url"))
 
 
 @pytest.fixture
@@ -105,6 +123,74 @@ async def test_open_actions_can_be_finished(shop):
     assert (await kernel.report(action_id("executing", USER), result="paid")).phase == "completed"
     for key in ("unknown", "crashed"):
         assert (await kernel.settle(action_id(key, USER), happened=False, by="ops")).phase == "failed"
+
+
+async def test_everything_reads_as_it_did_once_it_is_encrypted(url, dump, monkeypatch):
+    monkeypatch.setenv("HANDRAIL_STORE_KEYS", "k" * 32)
+    assert run_command(["encrypt", "--store", url]) == run_command(["audit", "--verify", "--store", url]) == 0
+    assert not [word for word in (PASSWORD, "B-2", "A good customer") if word in stored_text(url)]
+    shop = Shop(url)
+    async with shop.kernel:
+        assert lost(recorded(dump), json.loads(json.dumps(await shop.read()))) == []
+        assert await shop.data.files.get("receipts/B-1.pdf") == RECEIPT
+
+
+@pytest.mark.parametrize("dump", DUMPS[:1], ids=["store-1"])
+async def test_old_actions_and_runs_are_found_as_new_ones_are(shop):
+    async def found(**filters):
+        rows, _ = await shop.store.view(lambda reader: reader.search(Query(**filters)))
+        return {row.key or row.phase for row in rows}
+
+    assert await found(decided_by="ops", decisions=["denied", "edited"]) == {"denied", "edited"}
+    assert await found(decisions=["refused"], rule="huge") == {"rejected"}
+    assert await found(labels={"ticket": "7"}, text="small", agent="agent-1") == {"completed"}
+    assert await found(doubt=True) == {"unknown", "crashed"}
+    assert await found(kind="run", parent=None, text="B-2") == {"waiting"}
+    assert len(await found(kind="run", session_id="chat", parent=None, phases=["completed"])) == 1
+
+
+KILLED_HALFWAY = """
+import os, sys
+from handrail_action_kernel import Store
+from handrail_action_kernel._store import format1
+
+def list_some(sql, heads, real=format1._list):
+    if heads[0][0] > 10:
+        os.kill(os.getpid(), 9)
+    real(sql, heads)
+
+format1._BATCH, format1._list = 5, list_some
+Store(sys.argv[1]).view_sync(print)
+"""
+
+
+@pytest.mark.parametrize("dump", DUMPS[:1], ids=["store-1"])
+async def test_a_migration_that_is_killed_loses_nothing_and_rivals_then_migrate_once(url, dump):
+    before = sorted(stored_rows(url))
+    assert subprocess.run([sys.executable, "-c", KILLED_HALFWAY, url]).returncode == -signal.SIGKILL
+    assert sorted(stored_rows(url)) == before
+
+    rivals = [Store(url) for _ in range(4)]
+    counts = (asyncio.to_thread(rival.view_sync, lambda reader: reader.count(Query())) for rival in rivals)
+    assert len(set(await asyncio.gather(*counts))) == 1
+    await asyncio.gather(*(rival.aclose() for rival in rivals))
+    assert run_command(["audit", "--verify", "--store", url]) == 0
+    with pytest.raises(Exception, match="hash"):  # A process of the older release can claim nothing more.
+        sql(url, "UPDATE handrail_streams SET seq = 9, hash = '', phase = 'executing' WHERE id = 1")
+
+
+def stored_rows(url):
+    for table in ("format", "streams", "events", "records", "leases"):
+        yield from map(repr, sql(url, f"SELECT * FROM handrail_{table}"))
+
+
+async def test_a_damaged_event_keeps_no_other_from_being_migrated(tmp_path):
+    url = restore(DUMPS[0], tmp_path / "store.db")
+    sql(url, "UPDATE handrail_events SET data = '{' WHERE data LIKE '%\"key\":\"pending_approval\"%'")
+    async with Ledger(url) as ledger:
+        keys = [action.key for action in await ledger.pending()]
+    assert "pending_approval" not in keys and {"secret", "unknown", "crashed"} < set(keys)
+    assert run_command(["audit", "--verify", "--store", url]) == 1
 
 
 def test_a_changed_store_is_noticed(dump, tmp_path):

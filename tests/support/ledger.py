@@ -79,6 +79,15 @@ def sql(url, statement):
         return cursor.fetchall() if cursor.description else None
 
 
+def stored_text(url):
+    """All that somebody who steals a SQLite store's files, or dumps a Postgres store, can read."""
+    if url.startswith("postgresql"):
+        tables = sql(url, "SELECT tablename FROM pg_tables WHERE tablename LIKE 'handrail_%'")
+        return str([sql(url, f"SELECT * FROM {table}") for (table,) in tables])
+    path = Path(url.removeprefix("sqlite:///"))
+    return "".join(file.read_text("latin-1") for file in path.parent.glob(f"{path.name}*"))
+
+
 @contextmanager
 def unwritable(url):
     """Make the database refuse new events. File modes would not stop root."""

@@ -6,6 +6,8 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -78,6 +80,34 @@ class PostgresServer:
 
     def drop_database(self, url):
         self._execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    @contextmanager
+    def pooler(self, url):
+        """The URL of a database behind PgBouncer, which gives each transaction any of two connections."""
+        import psycopg
+
+        name = url.rpartition("/")[2]
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        settings = self._folder / "pgbouncer.ini"
+        settings.write_text(
+            f"[databases]\n{name} = host=127.0.0.1 port={self.port} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        )
+        command = [shutil.which("pgbouncer") or "/usr/sbin/pgbouncer", "-q", settings]
+        pooled = f"postgresql://postgres@127.0.0.1:{port}/{name}"
+        with subprocess.Popen(command, user="postgres" if self._as_root else None) as process:
+            try:
+                while process.poll() is None:
+                    try:
+                        psycopg.connect(pooled).close()
+                        break
+                    except psycopg.OperationalError:
+                        time.sleep(0.02)
+                yield pooled
+            finally:
+                process.kill()
 
     def _execute(self, statement):
         import psycopg

@@ -41,7 +41,9 @@ if TYPE_CHECKING:
     from ._builtin_tools.files import list_files as list_files
     from ._builtin_tools.files import read_file as read_file
     from ._builtin_tools.files import write_file as write_file
+    from ._cli import GATE_COMMANDS as GATE_COMMANDS
     from ._cli import run_command as run_command
+    from ._cli.shell import CommandShell as CommandShell
     from ._execute.runtime import Runtime as Runtime
     from ._gate.combining import strictest as strictest
     from ._gate.facts import Facts as Facts
@@ -94,6 +96,7 @@ _EXPORTS = {
     "ApprovalError": "_base.errors",
     "Changes": "_ledger.watching",
     "CommandResult": "_tools.commands",
+    "CommandShell": "_cli.shell",
     "ConflictError": "_base.errors",
     "DamagedError": "_store.errors",
     "Decision": "_actions.decision",
@@ -101,6 +104,7 @@ _EXPORTS = {
     "Effect": "_actions.contract",
     "Event": "_store.rows",
     "Facts": "_gate.facts",
+    "GATE_COMMANDS": "_cli",
     "Gate": "_gate.protocol",
     "GateLike": "_gate.protocol",
     "InputError": "_base.errors",

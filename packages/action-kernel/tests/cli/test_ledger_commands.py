@@ -208,6 +208,19 @@ async def test_a_copy_refuses_a_source_in_use_and_a_target_with_content(kernel, 
     assert "in use" in errors and errors.count("not empty") == 2 and len(exported(store_url)) == 4
 
 
+async def test_a_backup_of_a_store_in_use_is_whole_private_and_replaces_nothing(kernel, tmp_path, capsys):
+    saved, waiting = tmp_path / "backups" / "monday.db", await pay(kernel, 900)
+    async with kernel.store.lease("run"):
+        command("backup", saved)
+    await pay(kernel, 1)
+    command("backup", saved, status=1)
+    assert "exists already" in capsys.readouterr().err
+    assert list(saved.parent.iterdir()) == [saved] and saved.stat().st_mode & 0o777 == 0o600
+    async with ActionKernel(gate, store=saved) as restored:
+        assert await restored.actions() == [waiting]
+    command("audit", "--verify", "--store", saved)
+
+
 def test_a_mistyped_store_is_named_and_not_created(tmp_path, capsys):
     typo = tmp_path / "legder.db"
     assert command("pending", "--json", "--store", typo) == "[]\n"

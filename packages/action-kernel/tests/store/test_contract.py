@@ -21,13 +21,6 @@ from support.ledger import allow, command, make_pay, sql
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture
-async def store(store_url):
-    store = Store(store_url)
-    yield store
-    await store.aclose()
-
-
 async def test_a_stream_grows_only_from_its_expected_end(store):
     first = await store.append("s", [("a", {"text": "\0\ud800é"}), ("b", {})], expected_seq=0, user_id="ada")
     for stale in (0, 1, 3):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import json
+import sys
+import time
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,18 @@ from .._base.printable import printable_lines
 
 if TYPE_CHECKING:
     from .._actions.action import Action
+
+
+class Progress:
+    """Tells of long work on standard error, at most once a second."""
+
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def __call__(self, line: str) -> None:
+        if time.monotonic() - self._last >= 1:
+            self._last = time.monotonic()
+            print(line, file=sys.stderr, flush=True)
 
 
 def moment(at: datetime) -> str:
@@ -30,9 +44,12 @@ def describe(action: Action) -> str:
         "intent": action.intent,
         "user": action.user_id,
         "agent": " > ".join(action.agents or [action.proposed_by]),
+        "run": action.run_id,
+        "session": action.session_id,
         "rule": decision and decision.rule,
         "reason": action.reason,
         "approvers": decision and ", ".join(decision.approvers or ()),
+        "signed": ", ".join(signature.by for signature in action.signatures),
         "proposed": moment(action.created_at),
         "expires": action.expires_at and moment(action.expires_at),
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from types import EllipsisType
 from typing import Any, Self
@@ -108,7 +109,8 @@ class Ledger:
 
     async def history(self, action_id: str) -> list[Event]:
         """An action's events, with who, when and why. Secrets are redacted."""
-        return await self.store.read(PREFIX + (await self._histories.get(action_id)).id)
+        events = await self.store.read(PREFIX + (await self._histories.get(action_id)).id)
+        return [replace(event, sealed={}) for event in events]
 
     def watch(self, *, every: float = 1.0) -> AsyncIterator[watching.Changes]:
         """What has come to need a person and what has been decided, by any process, every so many seconds."""

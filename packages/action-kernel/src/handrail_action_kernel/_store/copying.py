@@ -10,12 +10,12 @@ from .schema import TABLES
 _COPIED = [table for table in TABLES if table not in ("format", "receipts")]
 
 
-def copy(source: Database, target: Database) -> dict[str, int]:
+def copy(source: Database, target: Database, *, in_use: bool = False) -> dict[str, int]:
     """Copy one moment of ``source`` into the empty ``target``, all or nothing, and count the rows."""
 
     def read(old: Sql) -> dict[str, int]:
         old.snapshot()
-        if leases.any_live(old):
+        if not in_use and leases.any_live(old):
             raise StoreError(
                 f"The store {source.name} is in use, so a copy would lack what is running. "
                 "Stop the processes that use it, and copy again."

@@ -89,6 +89,9 @@ class Database(Protocol):
 
     def blocking(self, work: Callable[[Sql], T], *, write: bool, durable: bool = True) -> T: ...
 
+    def forget(self, *, rewrite: bool = False) -> bool:
+        """Wipe what was deleted or replaced from the database's files, and say whether that was possible."""
+
     def close(self) -> None:
         """Let go of every connection. The next use connects again."""
 

@@ -22,6 +22,7 @@ _DECISIONS = {
     "approved": "approved",
     "denied": "denied",
     "replaced": "edited",
+    "rejected": "refused",
     "expired": "expired",
     "cancelled": "withdrawn",
     "abandoned": "withdrawn",
@@ -55,7 +56,7 @@ def _of_action(event: Event) -> Listing:
         phase=data["phase"],
         doubt="1" if data["phase"] in ("executing", "unknown") else "",
         rule=decision and (decision.get("rule") or ""),
-        decision="refused" if event.type == "rejected" and decision else _DECISIONS.get(event.type),
+        decision=_DECISIONS.get(event.type),
     )
     if "expires_at" in data:
         listing = listing._replace(expires_at=data["expires_at"] or "")

@@ -215,17 +215,17 @@ def _where(sql: Sql, query: Query, equal: Mapping[str, str | None], indexed: str
     where.add_time("created_at < ?", query.until)
     where.add_time("expires_at <= ?", query.expired_by)
     where.add_time("(expires_at IS NULL OR expires_at > ?)", query.unexpired_at)
-    _add_decision(where, query)
+    _add_decision(sql, where, query)
     for word in query.text.lower().split()[:10]:
         if not sql.cipher.prefix and re.fullmatch(r"[a-z0-9@._-]{2,100}", word):
             _add_word(where, word)
     return where
 
 
-def _add_decision(where: _Where, query: Query) -> None:
+def _add_decision(sql: Sql, where: _Where, query: Query) -> None:
     one = _Where()
     if query.decided_by is not None:
-        one.add("actor = ?", indexable(query.decided_by))
+        one.add(f"{sql.unindexed}actor = ?", indexable(query.decided_by))
     if query.decisions:
         one.add(f"a.decision IN ({marks(query.decisions)})", *map(indexable, query.decisions))
     one.add_time("at >= ?", query.decided_since)

@@ -1,188 +1,157 @@
-"""The SQLite dialect.
+"""The SQLite dialect: waiting for the database, and living through its faults and through a fork.
 
-Work runs on the caller's thread, because a hop to another would cost more than the work. SQLite itself never
-waits for a lock: a busy database fails at once, and the caller sleeps in its own way before it tries again.
+Work runs on the caller's thread, because a hop to another would cost more than the work.
 """
 
 from __future__ import annotations
 
+import atexit
 import os
 import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import anyio
+from anyio.lowlevel import RunVar
 
 from .._base.errors import StoreError
+from . import locks
 from .cipher import Cipher
-from .database import PATIENCE, Memo, Sql, T, pauses
-from .migration import is_due, migrate
+from .database import PATIENCE, Sql, T, pauses
+from .locks import Busy
+from .sqlite_connection import SqliteConnection
 
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
-
-
-class _Busy(Exception):
-    """Another thread or process has the database."""
-
-
-class _Connection:
-    now = "((julianday('now') - 2440587.5) * 86400.0)"
-    for_update = ""
-    unindexed = "+"
-
-    def __init__(self, target: Path | str, cipher: Cipher) -> None:
-        self.memo = Memo()
-        self.cipher = cipher
-        self.types = {"id": "INTEGER PRIMARY KEY", "name": "TEXT", "keyed": " WITHOUT ROWID"}
-        self.raw = sqlite3.connect(
-            target, timeout=0, isolation_level=None, check_same_thread=False, cached_statements=512
-        )
-        self.close = weakref.finalize(self, self.raw.close)
-        self.close.atexit = False  # Another thread may still be writing then.
-        self._durable: bool | None = None
-
-    def rows(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
-        return self.raw.execute(statement, values).fetchall()
-
-    def snapshot(self) -> None:
-        self.raw.execute("BEGIN")
-
-    def scan(self, statement: str) -> Iterator[Any]:
-        return self.raw.execute(statement)
-
-    def change(self, statement: str, values: Sequence[Any] = ()) -> int:
-        return self.raw.execute(statement, values).rowcount
-
-    def many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
-        self.raw.executemany(statement, rows)
-
-    def insert(self, statement: str, values: Sequence[Any]) -> int | None:
-        cursor = self.raw.execute(statement + " ON CONFLICT DO NOTHING", values)
-        return cursor.lastrowid if cursor.rowcount else None
-
-    def has_table(self, name: str) -> bool:
-        return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
-
-    def columns(self, table: str) -> list[str]:
-        return [column[0] for column in self.raw.execute(f"SELECT * FROM {table} LIMIT 0").description]
-
-    def continue_ids(self, table: str) -> None:
-        """SQLite always goes on from the highest id."""
-
-    def run(self, work: Callable[[Sql], T], write: bool, durable: bool) -> T:
-        try:
-            if not write:
-                return work(self)
-            if durable is not self._durable:
-                self.raw.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
-                self._durable = durable
-            self.raw.execute("BEGIN IMMEDIATE")
-            result = work(self)
-            self.raw.execute("COMMIT")
-            return result
-        finally:
-            if self.raw.in_transaction:
-                self.raw.execute("ROLLBACK")
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
+# A connection that was opened while the file was read-only, say, would stay so.
+_NEEDS_REOPENING = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR)
+_CLEARING_SECONDS = 2.0
 
 
 class SqliteDatabase:
-    """A file in WAL mode, or memory, behind one connection."""
+    """A file in WAL mode, or memory."""
 
     def __init__(self, path: Path | None, cipher: Cipher) -> None:
-        self._cipher = cipher
         self.name = str(path or "in memory")
         self._path = path
+        self._cipher = cipher
         self._lock = threading.Lock()
-        self._connection: _Connection | None = None
+        self._connection: SqliteConnection | None = None
+        self._for_threads: SqliteDatabase | None = None
+        self._queue: RunVar[anyio.Lock] = RunVar("handrail_sqlite")
         with _opening:
             _databases.add(self)
 
     async def read(self, work: Callable[[Sql], T]) -> T:
+        def step(connection: SqliteConnection) -> T:
+            return connection.run(work, write=False, durable=False)
+
         try:
-            return self._attempt(work, False, False, wait=0)
-        except _Busy:
-            return await self._patiently(work, False, False)
+            return self._attempt(step, "read", wait=0)
+        except Busy:
+            return await self._patiently(step, "read", time.monotonic())
 
     async def write(
         self, work: Callable[[Sql], T], *, durable: bool = True, orphaned: Callable[[], object] | None = None
     ) -> T:
-        try:
-            return self._attempt(work, True, durable, wait=0)
-        except _Busy:
-            return await self._patiently(work, True, durable)
+        def step(connection: SqliteConnection) -> T:
+            return connection.run(work, write=True, durable=durable)
+
+        with suppress(Busy):
+            return self._attempt(step, "written", wait=0)
+        began = time.monotonic()
+        if (queue := self._queue.get(None)) is None:
+            self._queue.set(queue := anyio.Lock())
+        async with queue:  # Only the first in line asks again and again.
+            return await self._patiently(step, "written", began)
 
     def blocking(self, work: Callable[[Sql], T], *, write: bool, durable: bool = True) -> T:
-        waits = self._waits()
-        while True:
-            try:
-                return self._attempt(work, write, durable, wait=1.0)
-            except _Busy:
-                pass
-            time.sleep(next(waits))
+        database = self
+        if self._path and not write:  # A thread's long read holds up no write, and no lease's renewal.
+            database = self._for_threads = self._for_threads or SqliteDatabase(self._path, self._cipher)
+        return database._blocking(
+            lambda connection: connection.run(work, write=write, durable=durable),
+            "written" if write else "read",
+        )
+
+    def forget(self, *, rewrite: bool = False) -> bool:
+        if rewrite:
+            self._blocking(SqliteConnection.rewrite, "written")
+        deadline = time.monotonic() + _CLEARING_SECONDS
+        while not self._blocking(SqliteConnection.clear_log, "written"):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+        return True
 
     def close(self) -> None:
+        if self._for_threads:
+            self._for_threads.close()
         with self._lock:
             self._disconnect()
 
-    async def _patiently(self, work: Callable[[Sql], T], write: bool, durable: bool) -> T:
-        waits = self._waits()
+    def _blocking(self, step: Callable[[SqliteConnection], T], verb: str) -> T:
+        began, waits = time.monotonic(), _waits()
         while True:
+            try:
+                return self._attempt(step, verb, wait=1.0)
+            except Busy as busy:
+                self._check_patience(began, busy, verb)
+            time.sleep(next(waits))
+
+    async def _patiently(self, step: Callable[[SqliteConnection], T], verb: str, began: float) -> T:
+        waits = _waits()
+        while True:
+            try:
+                return self._attempt(step, verb, wait=0)
+            except Busy as busy:
+                self._check_patience(began, busy, verb)
             await anyio.sleep(next(waits))
-            with suppress(_Busy):
-                return self._attempt(work, write, durable, wait=0)
 
-    def _waits(self) -> Iterator[float]:
-        deadline = time.monotonic() + PATIENCE
-        for pause in pauses(0.001, 0.1):
-            if time.monotonic() > deadline:
-                raise StoreError(
-                    f"The store {self.name} stayed locked for {PATIENCE:g} s. "
-                    "End the transaction that another process holds open on it."
-                )
-            yield pause
+    def _check_patience(self, began: float, busy: Busy, verb: str) -> None:
+        if time.monotonic() - began <= PATIENCE:
+            return
+        if busy.args:
+            raise self._failure(verb, busy.args[0]) from None
+        raise StoreError(
+            f"The store {self.name} stayed locked for {PATIENCE:g} s. "
+            "End the transaction that another process holds open on it."
+        ) from None
 
-    def _attempt(self, work: Callable[[Sql], T], write: bool, durable: bool, wait: float) -> T:
+    def _attempt(self, step: Callable[[SqliteConnection], T], verb: str, wait: float) -> T:
+        """Raises ``Busy`` if the database is locked or has no room, which may both soon pass."""
         if not self._lock.acquire(timeout=wait):
-            raise _Busy
+            raise Busy
         try:
-            self._connection = self._connection or self._connect()
-            return self._connection.run(work, write, durable)
-        except (sqlite3.Error, OSError) as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _BUSY:
-                raise _Busy from None
-            raise StoreError(
-                f"The store {self.name} cannot be {'written' if write else 'read'}: {error}. "
-                "Check that it is a Handrail store, that you may write to it and its folder, and that the "
-                "disk has room."
-            ) from error
+            self._connection = self._connection or self._connect(verb)
+            return step(self._connection)
+        except sqlite3.Error as error:
+            code = getattr(error, "sqlite_errorcode", 0)
+            if code & 0xFF in _BUSY:
+                raise Busy from None
+            if code in _NO_ROOM:
+                raise Busy(error) from None
+            if code & 0xFF in _NEEDS_REOPENING:
+                self._disconnect()
+            raise self._failure(verb, error) from error
         finally:
             self._lock.release()
 
-    def _connect(self) -> _Connection:
-        if self._path:
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # Closing a descriptor drops this process's locks on the file, so nobody may connect meanwhile.
-            with _creating, suppress(FileExistsError):
-                os.close(os.open(self._path.resolve(), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        connection = _Connection(self._path or ":memory:", self._cipher)
+    def _connect(self, verb: str) -> SqliteConnection:
         try:
-            due = is_due(connection, self.name)
-            if due and self._path and not self._path.stat().st_size:
-                with suppress(PermissionError):
-                    self._path.chmod(0o600)  # An empty file that was made for us, as by mktemp or touch.
-            connection.rows("PRAGMA journal_mode = WAL")
-            connection.rows("PRAGMA secure_delete = ON")
-            if due:
-                connection.run(lambda sql: migrate(sql, self.name), True, True)
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+            return SqliteConnection(self._path, self.name, self._cipher)
+        except OSError as error:
+            raise self._failure(verb, error) from error
+
+    def _failure(self, verb: str, error: Exception) -> StoreError:
+        return StoreError(
+            f"The store {self.name} cannot be {verb}: {error}. Check that it is a Handrail store, that you "
+            "may write to it and its folder, and that the disk has room."
+        )
 
     def _disconnect(self) -> None:
         if self._path and self._connection:  # A store in memory lasts as long as its object.
@@ -190,7 +159,10 @@ class SqliteDatabase:
             self._connection = None
 
 
-_creating = threading.Lock()
+def _waits() -> Iterator[float]:
+    return pauses(0.001, 0.05)
+
+
 _opening = threading.Lock()
 _databases: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
 _forking: list[SqliteDatabase] = []
@@ -211,5 +183,15 @@ def _after_fork() -> None:
     _opening.release()
 
 
+@atexit.register
+def _close_idle() -> None:
+    """The last connection to close moves the log into the file, so that the file alone is the store."""
+    for database in list(_databases):
+        if database._lock.acquire(blocking=False):
+            database._disconnect()
+            database._lock.release()
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=locks.close_inherited)

@@ -216,8 +216,7 @@ class Store:
         """Delete all of a user's streams, actions and records. Their keys still repeat nothing."""
         _check_user(user_id)
         await in_thread(lambda: self.transact_sync(lambda tx: remove_user(tx.sql, user_id)))
-        if self.path:  # The write-ahead log still has the old pages.
-            await self._database.read(lambda sql: sql.rows("PRAGMA wal_checkpoint(TRUNCATE)"))
+        await in_thread(self._database.forget)
 
     async def aclose(self) -> None:
         """Close the store's connections. Using it again opens them again."""
