@@ -4,10 +4,11 @@ import json
 import sqlite3
 import subprocess
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from handrail_action_kernel import KernelError, Store
+from handrail_action_kernel import KernelError, Ledger, Store
 from handrail_action_kernel.adapters.claude_code import handle
 from support.hosts import GATE, Shop
 from support.hosts.claude_code import command, event
@@ -16,7 +17,9 @@ pytestmark = pytest.mark.anyio
 
 
 @pytest.fixture
-def shop(tmp_path):
+def shop(tmp_path, monkeypatch):
+    for name in ("CLAUDE_PROJECT_DIR", "CLAUDE_CODE_SESSION_ATTENDED"):  # These tests may run under it.
+        monkeypatch.delenv(name, raising=False)
     return Shop(tmp_path)
 
 
@@ -88,7 +91,6 @@ def test_input_that_never_ends_blocks_at_the_deadline(shop):
 def test_the_printed_settings_work_from_any_folder_and_block_without_the_program(shop, tmp_path_factory):
     words = [GATE, "hook", "--policy", "policy.yaml", "--store", "my ledger.db", "--print-config"]
     hooks = json.loads(subprocess.check_output(words, cwd=shop.folder))["hooks"]
-    assert list(hooks) == ["PreToolUse", "PostToolUse", "PostToolUseFailure"]
     line = hooks["PreToolUse"][0]["hooks"][0]["command"]
 
     def run(line):
@@ -99,7 +101,11 @@ def test_the_printed_settings_work_from_any_folder_and_block_without_the_program
 
     assert json.loads(run(line).stdout)["hookSpecificOutput"]["permissionDecision"] == "allow"
     assert (shop.folder / "my ledger.db").exists()
-    assert run(line.replace(GATE, f"{GATE}-gone")).returncode == 2
+    broken = {name: run(each[0]["hooks"][0]["command"].replace(GATE, "gone")) for name, each in hooks.items()}
+    assert {name: done.returncode for name, done in broken.items()} == {
+        **dict.fromkeys(["PreToolUse", "PostToolUse", "PostToolUseFailure"], 2),
+        **dict.fromkeys(["PostToolBatch", "UserPromptSubmit", "SessionEnd"], 1),
+    }
 
 
 @pytest.mark.parametrize("mode", ["bypassPermissions", "dontAsk"])
@@ -162,3 +168,112 @@ async def test_paths_start_at_the_project_folder(shop, monkeypatch):
     shop.gate.write_text("""rules: [{when: "inside(inputs.amount, '.')", decision: allow}]""")
     assert await send(shop, str(shop.folder / "project/a")) == "allow"
     assert await send(shop, str(shop.folder / "a"), tool_use_id="b") == "deny"
+
+
+async def shell(shop, kind="PreToolUse", description="Ship it", **fields):
+    inputs = {"command": "./ship.sh", "description": description}
+    output = await handle(event(shop, inputs, kind, tool_name="Bash", **fields), shop.gate, store=shop.store)
+    return output.get("hookSpecificOutput", {})
+
+
+async def phases(shop):
+    return [action.phase for action in await shop.actions()]
+
+
+async def batch(shop, told, id="toolu_01"):
+    await shell(shop, "PostToolBatch", tool_calls=[{"tool_use_id": id, "tool_response": told}])
+
+
+def later(shop, **time):
+    return Ledger(shop.store, clock=lambda: datetime.now(UTC) + timedelta(**time))
+
+
+async def test_an_allow_does_not_override_plan_mode(shop):
+    assert await send(shop, 5, permission_mode="plan") is None
+    assert await send(shop, 9999, permission_mode="plan", tool_use_id="b") == "deny"
+
+
+@pytest.mark.parametrize(("status", "phase"), [("completed", "completed"), ("killed", "failed")])
+async def test_a_background_command_runs_until_its_end_is_announced(shop, status, phase):
+    shop.gate.write_text("default: allow")
+    await shell(shop)
+    await shell(shop, "PostToolUse", tool_response={"backgroundTaskId": "b1"})
+    await batch(shop, "Command running in background")
+    assert await phases(shop) == ["executing"]
+    news = f"<task-notification>\n<tool-use-id>toolu_01</tool-use-id>\n<status>{status}</status>"
+    await shell(shop, "UserPromptSubmit", prompt=news)
+    assert await phases(shop) == [phase]
+
+
+async def test_a_call_whose_outcome_never_came_needs_nobody(shop):
+    await send(shop, 5)
+    with closing(sqlite3.connect(shop.folder / "ledger.db")) as database, database:
+        database.execute("UPDATE handrail_streams SET expires = expires - 7200")
+    async with Ledger(shop.store) as ledger:
+        assert await ledger.pending() == []
+    assert await phases(shop) == ["unreported"]
+    assert await send(shop, 5, tool_use_id="b") == "allow"
+
+
+async def test_a_call_that_claude_code_refused_is_closed(shop):
+    await send(shop, 5)
+    await batch(shop, "Permission denied")
+    assert [(a.phase, a.partial) for a in await shop.actions()] == [("failed", False)]
+    assert await send(shop, 5, tool_use_id="b") == "allow"
+
+
+@pytest.mark.parametrize("next_event", ["PostToolBatch", "UserPromptSubmit", "SessionEnd"])
+async def test_a_no_at_the_prompt_leaves_nothing_waiting(shop, next_event):
+    shop.gate.write_text("default: ask")
+    await shell(shop)
+    await shell(shop, next_event, prompt="Do it otherwise", tool_calls=[{"tool_use_id": "toolu_01"}])
+    assert await phases(shop) == ["rejected"]
+    assert (await shell(shop, tool_use_id="b"))["permissionDecision"] == "ask"
+
+
+async def test_with_nobody_to_ask_the_ask_waits_a_day_and_the_model_is_told_how(shop, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_SESSION_ATTENDED", "0")
+    shop.gate.write_text("default: ask")
+    told = (await shell(shop))["permissionDecisionReason"]
+    await batch(shop, told)
+    await shell(shop, "SessionEnd")
+    assert f"handrail-gate approve {(await shop.waiting()).id} --store {shop.folder}/ledger.db" in told
+    async with later(shop, hours=25) as ledger:
+        assert await ledger.pending() == []
+
+
+async def test_a_reworded_description_keeps_an_approval_which_still_serves_once(shop):
+    shop.gate.write_text("default: ask")
+    await shell(shop)
+    await shop.approve()
+    again = await shell(shop, description="Release it", tool_use_id="b")
+    assert (again["permissionDecision"], "updatedInput" in again) == ("allow", False)
+    await shell(shop, "PostToolUse", description="Release it", tool_use_id="b")
+    assert (await phases(shop), await notes(shop)) == (["completed"], [])
+    assert (await shell(shop, tool_use_id="c"))["permissionDecision"] == "ask"
+
+
+async def test_another_tools_description_is_an_input_like_any_other(shop):
+    shop.gate.write_text("default: ask")
+    await handle(event(shop, {"description": "a"}), shop.gate, store=shop.store)
+    await shop.approve()
+    output = await handle(event(shop, {"description": "b"}, tool_use_id="b"), shop.gate, store=shop.store)
+    assert output["hookSpecificOutput"]["permissionDecision"] == "ask"
+
+
+@pytest.mark.parametrize("seen_to_expire", [False, True])
+async def test_a_yes_in_time_holds_however_long_the_command_runs(shop, seen_to_expire):
+    shop.gate.write_text("rules: [{tools: [Bash], decision: ask, expires_in: 0.001}]")
+    await shell(shop)
+    if seen_to_expire:
+        async with later(shop, seconds=1) as ledger:
+            assert await ledger.pending() == []
+    await shell(shop, "PostToolUse", duration_ms=3_600_000)
+    assert (await shop.actions(phase="completed"))[0].approver_id
+
+
+async def test_a_yes_that_came_too_late_is_recorded_as_none(shop):
+    shop.gate.write_text("rules: [{tools: [Bash], decision: ask, expires_in: 0.001}]")
+    await shell(shop)
+    with pytest.raises(KernelError, match="ran although"):
+        await shell(shop, "PostToolUse", duration_ms=0)

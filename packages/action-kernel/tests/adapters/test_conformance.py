@@ -30,7 +30,8 @@ async def test_an_allowed_call_runs_and_is_recorded(host, shop):
     assert (run.told, shop.refunds) == ("Refund 1: 50", [50])
     (action,) = await shop.actions()
     assert (action.phase, action.inputs, action.decision.rule) == ("completed", {"amount": 50}, "small")
-    assert "Refund 1: 50" in str(action.observation.payload)
+    keeps_output = not host.__name__.endswith("claude_code")
+    assert ("Refund 1: 50" in str(action.observation.payload)) == keeps_output
 
 
 async def test_the_same_call_in_a_new_run_is_a_new_action(host, shop):

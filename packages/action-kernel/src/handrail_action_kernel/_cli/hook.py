@@ -81,7 +81,7 @@ def _settings(args: argparse.Namespace) -> dict[str, Any]:
     import sysconfig
 
     from .._policy import Policy
-    from ..adapters.claude_code import EVENTS
+    from ..adapters.claude_code._events import BLOCKING_EVENTS, EVENTS
 
     # The hook starts in whatever folder and with whatever PATH the session has, so nothing is relative.
     program = os.path.join(sysconfig.get_path("scripts"), "handrail-gate")
@@ -90,13 +90,16 @@ def _settings(args: argparse.Namespace) -> dict[str, Any]:
         path = args.store.removeprefix("sqlite:///")
         words += ["--store", path if "://" in path else os.path.abspath(os.path.expanduser(path))]
     words += ["--deadline", f"{args.deadline:g}"]
-    hook = {
-        "type": "command",
-        "command": f"{shlex.join(words)} || exit 2",
-        "timeout": round(args.deadline) + 10,
-        "onFailure": "block",
+    hook = {"type": "command", "timeout": round(args.deadline) + 10}
+    blocks = hook | {"command": f"{shlex.join(words)} || exit 2", "onFailure": "block"}
+    # The other events only tidy the ledger. Status 2 there would swallow the user's message or end the turn.
+    warns = hook | {"command": f"{shlex.join(words)} || exit 1"}
+    return {
+        "hooks": {
+            event: [{"matcher": "*", "hooks": [blocks if event in BLOCKING_EVENTS else warns]}]
+            for event in EVENTS
+        }
     }
-    return {"hooks": {event: [{"matcher": "*", "hooks": [hook]}] for event in EVENTS}}
 
 
 def _seconds(text: str) -> float:
