@@ -5,6 +5,7 @@ import sys
 
 from mcp import types
 from mcp.server.mcpserver import Context, Image, MCPServer
+from pydantic import BaseModel
 
 server = MCPServer("counter", log_level="ERROR")
 
@@ -38,6 +39,16 @@ def total(ctx: Context) -> str | types.InputRequiredResult:
         params=types.ElicitRequestFormParams(message="A number?", requested_schema=schema)
     )
     return types.InputRequiredResult(input_requests={"n": ask}, request_state=" ".join(numbers) or None)
+
+
+class Seat(BaseModel):
+    number: int
+
+
+@server.tool()
+async def seat(ctx: Context) -> int:
+    """Ask in mid-call, as before 2026-07-28."""
+    return (await ctx.elicit("Which seat?", Seat)).data.number
 
 
 @server.tool()

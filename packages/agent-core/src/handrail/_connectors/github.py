@@ -18,6 +18,7 @@ from handrail._connectors.rate_limits import RateLimited
 
 if TYPE_CHECKING:
     from handrail._connectors.http import Response
+    from handrail_action_kernel import Effect
 
 Json = dict[str, Any]
 
@@ -27,7 +28,7 @@ MAX_PAGES = 30
 FILE_CHARACTERS = 20_000  # With its JSON escapes, this fits the default limit on a result.
 _HEADERS = {"accept": "application/vnd.github+json", "x-github-api-version": "2022-11-28"}
 _POSITION = ("page", "per_page", "after", "before")
-_PUBLISHES = ("world_state_change", "publication")
+_PUBLISHES: tuple[Effect, ...] = ("world_state_change", "publication")
 
 
 async def _request(call: Caller, method: str, path: str, *, raw: bool = False, **options: Any) -> Response:

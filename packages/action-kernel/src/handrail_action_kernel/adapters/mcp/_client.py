@@ -23,7 +23,7 @@ class Client:
     """Its connections run in ``tasks``, and end when that is cancelled.
 
     ``server`` is an address, or a pair of streams, which cannot be replaced. A server that stays silent for
-    ``patience`` seconds after a request was given up counts as hung.
+    a few seconds after a request was given up counts as hung. A call's ``timeout`` shortens that wait.
     """
 
     def __init__(
@@ -33,13 +33,13 @@ class Client:
         *,
         greet: Greet,
         on_message: OnMessage,
-        patience: float = PATIENCE_SECONDS,
+        timeout: float | None = None,
     ) -> None:
         self._server = server
         self._tasks = tasks
         self._greet = greet
         self._on_message = on_message
-        self._patience = patience
+        self._patience = min(PATIENCE_SECONDS, timeout or PATIENCE_SECONDS)
         self._current: Connection | None = None
 
     async def connect(self) -> Connection:
@@ -55,6 +55,11 @@ class Client:
         if connection.failure and isinstance(self._server, Address):
             raise NotSent(self._server.without_url(connection.failure))
         return connection
+
+    def reconnect(self) -> None:
+        """Give later requests a new connection."""
+        if self._current:
+            self._current.retire()
 
     async def request(
         self, body: Json, schema: Any = None, *, before_resend: Callable[[], Awaitable[None]] | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,7 +46,7 @@ class Peer:
             found: Json = item.message.model_dump(by_alias=True, mode="json", exclude_unset=True)
             if "method" in found:
                 return found
-            body = {key: found[key] for key in ("result", "error") if key in found}
+            body: Json = {key: found[key] for key in ("result", "error") if key in found}
             # Only a transport sets an error type, for a request whose response cannot come.
             is_lost = hasattr(item.metadata, "error_type")
             self.settle(found.get("id"), Reply(body, "lost" if is_lost else "answered"))
@@ -62,6 +63,10 @@ class Peer:
 
     async def request(self, body: Json, schema: Any = None) -> Reply:
         """What came of a request. If the caller is cancelled, the peer is told."""
+        try:
+            json.dumps(body, ensure_ascii=False).encode()
+        except UnicodeError:  # In the transport, this would end the connection for every call.
+            return Reply.failure("refused", "its text holds half of a surrogate pair")
         waiter = self._waiting[body["id"]] = _Waiter()
         try:
             if self.closed or not await self.send(body, schema):

@@ -76,6 +76,11 @@ class Reply:
             return str(found["message"])
         return f"{found['message']} {json.dumps(found['data'], ensure_ascii=False)}"
 
+    @property
+    def needs_handshake(self) -> bool:
+        """Whether a tool on the Python SDK broke off as it asked in a way that only the older era has."""
+        return self.code == types.INVALID_REQUEST and "no back-channel" in self.problem
+
     def tool_result(self) -> Json:
         """The result of a ``tools/call``. Without one, it raises what tells a kernel whether the tool ran."""
         if self.result is not None:
@@ -84,7 +89,7 @@ class Reply:
             raise ToolError(f"The call did not reach the tool: {self.problem}")
         if self.delivery == "lost" or self.code in _NO_RESPONSE or _BAD_RESULT.search(self.problem):
             raise OutcomeUnknown(f"The server gave no result: {self.problem}")
-        if self.code in _BEFORE_THE_TOOL:
+        if self.code in _BEFORE_THE_TOOL and not self.needs_handshake:
             raise ToolError(self.problem)
         if _CUT_OFF.search(self.problem):
             raise OutcomeUnknown(f"The server gave no result: {self.problem}")

@@ -18,6 +18,7 @@ from ._messages import TOOLS_CHANGED, Json, cancelled_id, error, new_request
 from ._replies import NotSent, Reply
 
 _DISCOVER_SECONDS = 10
+_RECONNECT_SECONDS = 10
 _SHARE_TO_CONNECT = 0.75
 _HTTP_LIST_SECONDS = 60
 """How long an HTTP server's list holds, as it may have no stream on which to announce a change."""
@@ -27,13 +28,12 @@ class Session:
     """It connects on first use, and ends when ``tasks`` is cancelled. Callers give a call ``timeout``."""
 
     def __init__(self, address: Address, tasks: TaskGroup, *, timeout: float | None = None) -> None:
-        patience = min(PATIENCE_SECONDS, timeout or math.inf)
         # What is left of a call's time must not run out before it is sent, or it would count as unknown.
         self._connect_seconds = (timeout or math.inf) * _SHARE_TO_CONNECT
         self.instructions = ""
         self._address = address
         self._tasks = tasks
-        self._client = Client(address, tasks, greet=self._greet, on_message=self._hear, patience=patience)
+        self._client = Client(address, tasks, greet=self._greet, on_message=self._hear, timeout=timeout)
         self._info = {"name": "handrail", "version": version("handrail-action-kernel")}
         self._capabilities: Json = {"elicitation": {}}
         self._held = HeldCalls(tasks)
@@ -57,7 +57,10 @@ class Session:
 
     async def tools(self) -> dict[str, Json]:
         """The definitions by name, listed again if they may have changed."""
-        await self.connect()
+        with anyio.move_on_after(_RECONNECT_SECONDS if self._tools else None) as waiting:
+            await self.connect()
+        if waiting.cancelled_caught:
+            raise NotSent("it is still starting")
         async with self._listing:
             if anyio.current_time() >= self._listed_until:
                 await self._list()
@@ -83,9 +86,13 @@ class Session:
             return Reply.failure("refused", str(problem))
         body = new_request("tools/call", {"name": name, "arguments": arguments, **more, **self._envelope})
         schema = self._tools.get(name, {}).get("inputSchema")
-        return await self._held.start(
+        reply = await self._held.start(
             lambda: self._client.request(body, schema, before_resend=connect_in_time)
         )
+        if reply.needs_handshake and self._envelope and self._tries_discovery:
+            self._tries_discovery = False
+            self._client.reconnect()
+        return reply
 
     async def _list(self) -> None:
         changes = self._changes

@@ -70,6 +70,7 @@ class MCPServer:
         self._links: dict[int, Link] = {}
         self._listed: dict[str, Json] | None = None
         self._declared: list[Tool] = []
+        self._first_names: set[str] | None = None
         self._instructions = ""
         """What the server tells the model about its tools, as of the last ``_tools``."""
 
@@ -106,8 +107,14 @@ class MCPServer:
             return self._declared
         if listed is not self._listed and listed != self._listed:
             self._declared, self._listed = self._declare_all(listed), listed
+        if self._first_names is None:
+            self._first_names = {tool.name for tool in self._declared}
         self._instructions = self._introduced(instructions)
         return self._declared
+
+    def _first_tools(self) -> list[Tool]:
+        """Return those of the present tools that the server has had from the start."""
+        return [tool for tool in self._declared if tool.name in (self._first_names or ())]
 
     async def _close(self) -> None:
         if link := self._links.pop(os.getpid(), None):
