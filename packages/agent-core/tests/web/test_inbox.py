@@ -298,7 +298,7 @@ def test_signing_in_leads_to_the_page_that_was_asked_for_and_never_elsewhere(sho
 def test_a_session_ends_after_twelve_hours(ops, monkeypatch):
     for hours, status in ((11, 200), (13, 401)):
         clock = SimpleNamespace(time=lambda hours=hours: time.time() + hours * 3600)
-        monkeypatch.setattr("handrail._web.inbox.access.time", clock)
+        monkeypatch.setattr("handrail._web.access.time", clock)
         assert ops.get("/").status_code == status
 
 

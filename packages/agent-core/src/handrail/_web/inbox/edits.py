@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from handrail._web.inbox.text import REDACTED, as_json, visible
+from handrail._web.text import REDACTED, as_json, visible
 from handrail_action_kernel import Action, InputError
 
 MAX_FIELDS, MAX_CHARS = 200, 250_000

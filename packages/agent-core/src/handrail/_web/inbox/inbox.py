@@ -43,7 +43,7 @@ class Inbox:
         on_decided: Callable[[str], Any] | None = None,
     ) -> None:
         try:
-            from handrail._web.inbox.access import Access
+            from handrail._web.access import Access
             from handrail._web.inbox.pages import Pages
         except ModuleNotFoundError as error:
             raise ConfigurationError(

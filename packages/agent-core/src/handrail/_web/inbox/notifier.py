@@ -13,9 +13,9 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
-from handrail._web.inbox.callbacks import cause_of, invoke
+from handrail._web.callbacks import cause_of
 from handrail._web.inbox.waiting import PHASES
-from handrail_action_kernel import Action, ActionKernel, ActionNotFoundError, LeaseHeldError
+from handrail_action_kernel import Action, ActionKernel, ActionNotFoundError, LeaseHeldError, invoke
 
 SPACE = "inbox-notified"
 """One record for each wait that the host has heard of, and the name of the lease that guards them."""

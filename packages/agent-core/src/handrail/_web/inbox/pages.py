@@ -12,8 +12,7 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.routing import Route
 from starlette.types import Lifespan
 
 from handrail._base.errors import RunError
@@ -22,11 +21,12 @@ from handrail._run.runs import Runs
 from handrail._views.audit import audit_of
 from handrail._views.metrics import metrics_of
 from handrail._views.runs import list_runs
+from handrail._web.access import Access
 from handrail._web.inbox import edits, timeline
-from handrail._web.inbox.access import Access
-from handrail._web.inbox.render import page, redirect
+from handrail._web.inbox.site import page, site
 from handrail._web.inbox.waiting import PHASES, Waiting, may_decide
 from handrail._web.inbox.waker import Waker
+from handrail._web.render import redirect
 from handrail_action_kernel import (
     Action,
     ActionKernel,
@@ -63,7 +63,7 @@ class Pages:
             route("/runs/{id}", self._run),
             route("/sign-out", self._sign_out, "POST"),
             Route("/sign-in", self._sign_in, methods=["POST"]),
-            Mount("/static", StaticFiles(packages=[("handrail._web.inbox", "static")])),
+            site.static(),
         ]
         known = (HTTPException, ActionNotFoundError, RunError, StoreError)
         handlers = dict.fromkeys(known, _problem)
@@ -78,10 +78,11 @@ class Pages:
             here = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
             if access.has_tokens and "token" in request.query_params:
                 return self._admit(request, request.query_params["token"], here)
-            if (person := await access.person(request)) is None:
+            if (found := await access.person(request)) is None:
                 if access.has_tokens:
                     return page(request, "sign_in", 401, to=here, wrong=False)
                 raise HTTPException(401, "Sign in to the app that this inbox is part of, then come back.")
+            person = found.name
             viewer = {
                 "person": person,
                 "csrf": await access.form_token(person),

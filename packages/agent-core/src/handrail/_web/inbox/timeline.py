@@ -11,7 +11,7 @@ from handrail._base.messages import Usage
 from handrail._journal.state import as_text
 from handrail._models.prices import cost
 from handrail._views.audit import AuditEntry
-from handrail._web.inbox.text import as_json, clip
+from handrail._web.text import as_json, clip
 
 # Event -> what happened, and its tone. The ledger's bookkeeping, such as a claim, is left out.
 _ACTION_EVENTS = {

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from handrail._web.inbox.callbacks import cause_of
+from handrail._web.callbacks import cause_of
 from handrail_action_kernel import Action, ActionKernel
 
 PHASES = ("pending_approval", "unknown")

@@ -13,8 +13,8 @@ from handrail._base import background as _background
 from handrail._base.errors import RunError
 from handrail._journal.reading import find_all
 from handrail._run.runs import Runs
-from handrail._web.inbox.callbacks import cause_of, invoke
-from handrail_action_kernel import Action, ActionKernel, DamagedError, Query
+from handrail._web.callbacks import cause_of
+from handrail_action_kernel import Action, ActionKernel, DamagedError, Query, invoke
 
 AT_ONCE = 32
 GRACE_SECONDS = 10

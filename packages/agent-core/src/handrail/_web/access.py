@@ -7,6 +7,7 @@ import hmac
 import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,15 +16,40 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from handrail._base.errors import ConfigurationError
-from handrail._web.inbox.callbacks import invoke
-from handrail_action_kernel import ConflictError, Store
+from handrail_action_kernel import ConflictError, Store, invoke
 
 MIN_TOKEN_CHARS = 16
 SESSION_SECONDS = 12 * 3600
 _SPACE = "inbox"
-_FORGED = (
-    "Nothing was decided, because this form did not come from your inbox. Reload the page and try again."
-)
+_FORGED = "Nothing was done, because this form did not come from your own page. Reload it and try again."
+
+
+@dataclass(frozen=True)
+class Person:
+    """Whoever is signed in."""
+
+    name: str
+    groups: tuple[str, ...] = ()
+
+
+def _identified(found: object) -> Person | None:
+    """The person whom the host's ``identify`` means by a name, or by a name and groups."""
+    match found:
+        case None | [None, _]:
+            return None
+        case str(name):
+            groups = []
+        case [str(name), str(group)]:
+            groups = [group]
+        case [str(name), Iterable() as several]:
+            groups = list(several)
+        case _:
+            raise ConfigurationError(
+                f"identify must return a name, (name, groups) or None, not {type(found).__name__}."
+            )
+    if not all(isinstance(group, str) for group in groups):
+        raise ConfigurationError("identify must give each group by its name, as in ('ada', ['finance']).")
+    return Person(name, tuple(groups)) if name.strip() else None
 
 
 def _bytes(text: str) -> bytes:
@@ -77,7 +103,7 @@ class Access:
     ) -> None:
         if (tokens is None) == (identify is None):
             raise ConfigurationError(
-                "An inbox must know who decides. Give it either tokens={name: token} or identify=, "
+                "A page must know who decides. Give it either tokens={name: token} or identify=, "
                 "a function from a request to the name that your app has signed in."
             )
         self._store, self._identify = store, identify
@@ -97,7 +123,7 @@ class Access:
         if _host_name(host) not in self._hosts:
             raise HTTPException(
                 400,
-                f"This inbox does not answer to the name {host[:100]!r}. "
+                f"This page does not answer to the name {host[:100]!r}. "
                 "If it should, add the name to allowed_hosts, or pass --allow-host.",
             )
         if request.method == "POST":
@@ -109,17 +135,14 @@ class Access:
             if not ours:
                 raise HTTPException(403, _FORGED)
 
-    async def person(self, request: Request) -> str | None:
-        """Return the name of whoever is signed in."""
+    async def person(self, request: Request) -> Person | None:
+        """Return whoever is signed in."""
         if self._identify:
-            name = await invoke(self._identify, request)
-            if name is not None and not isinstance(name, str):
-                raise ConfigurationError(f"identify must return a name or None, not {type(name).__name__}.")
-            return name if name and name.strip() else None
+            return _identified(await invoke(self._identify, request))
         until, _, proof = request.cookies.get(_cookie(request), "").partition(".")
         for name, token in self._tokens.items():
             if _same(proof, _sign(token, f"{name}\n{until}")) and time.time() < int(until):
-                return name
+                return Person(name)
         return None
 
     def sign_in(self, request: Request, response: Response, given: str) -> bool:
