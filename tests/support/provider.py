@@ -5,6 +5,7 @@ import random
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -102,6 +103,18 @@ class Provider(ThreadingHTTPServer):
 
     def handle_error(self, *_):
         """A client that has read an error hangs up early."""
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The pauses before each retry of a model call, which then take no time."""
+    asked = []
+
+    async def sleep(seconds):
+        asked.append(seconds)
+
+    monkeypatch.setattr("handrail._models.served.anyio", SimpleNamespace(sleep=sleep))
+    return asked
 
 
 @pytest.fixture

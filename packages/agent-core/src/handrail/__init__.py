@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ._base.errors import ProviderError as ProviderError
     from ._base.errors import RunError as RunError
     from ._base.files import StorageError as StorageError
+    from ._base.messages import File as File
     from ._base.messages import Image as Image
     from ._base.messages import ModelRequest as ModelRequest
     from ._base.messages import Reply as Reply
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from ._connectors.registry import default_registry as default_registry
     from ._fleet.client import Fleet as Fleet
     from ._journal.waits import Pending as Pending
+    from ._models.fallback import Fallback as Fallback
     from ._run.instructions import compose_instructions as compose_instructions
     from ._run.limits import Limits as Limits
     from ._run.middleware import Middleware as Middleware
@@ -76,6 +78,8 @@ _EXPORTS = {
     "ConnectorError": "._connectors.errors",
     "ConnectorRegistry": "._connectors.registry",
     "Decision": "handrail_action_kernel",
+    "Fallback": "._models.fallback",
+    "File": "._base.messages",
     "Fleet": "._fleet.client",
     "HandrailError": "._base.errors",
     "Identity": "._connectors.registry",

@@ -30,7 +30,7 @@ from handrail._models.open import PRESET_NAMES, open_model, preset
 from handrail._models.prices import cost
 from support.provider import calls, claude, events, failure, output, response, says
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("waits")]
 
 KEY = "sk-secret-0123456789"
 HELLO = [UserMessage("Hello")]

@@ -12,7 +12,7 @@ from handrail import Agent, Connector, Policy, ProviderError, Tool, tool
 from handrail._models.formats.thoughts import Thoughts
 from support.provider import calls, claude, events, output, response, says
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("waits")]
 
 
 class Slot(BaseModel):
@@ -149,6 +149,13 @@ async def test_a_typed_answer_is_found_behind_thoughts(text, agent, provider):
     assert (await agent(returns=Slot).run("Go")).output == Slot(day="Mon")
 
 
+async def test_commentary_does_not_spoil_a_typed_answer(agent, provider):
+    said = {"commentary": "One moment.", "final_answer": '{"day": "Mon"}'}
+    parts = {phase: [{"type": "output_text", "text": text}] for phase, text in said.items()}
+    provider.plays(output(*({"type": "message", "phase": phase, "content": parts[phase]} for phase in said)))
+    assert (await agent(api="responses", returns=Slot).run("Go")).output == Slot(day="Mon")
+
+
 async def test_a_think_block_is_not_shown_but_goes_back(agent, provider):
     text = "<think>Private.</think>\n\nHello <think>."
     provider.plays(events(*(chunk(content=letter) for letter in text), "[DONE]"))
@@ -182,6 +189,8 @@ USE = {"type": "tool_use", "id": "a", "name": "book", "input": {}}
                 {"choices": [{"finish_reason": "stop", "native_finish_reason": "UNEXPECTED_TOOL_CALL"}]}
             ),
         ),
+        ("chat", response({"choices": []})),
+        ("chat", response("\n\n")),
         ("chat", says("Let me look.", "tool_calls")),
         ("chat", says("", reasoning_content='<tool_call>{"name": "book"}</tool_call>')),
         ("chat", calls("book", {}, finish="abort")),

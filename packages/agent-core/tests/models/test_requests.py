@@ -5,16 +5,15 @@ import contextlib
 import json
 import time
 from email.utils import formatdate
-from types import SimpleNamespace
 
 import openai
 import pytest
 
-from handrail import Agent, ConfigurationError, Connector, ProviderError
+from handrail import Agent, ApiKey, ConfigurationError, Connector, ProviderError
 from support.desk import Desk
 from support.provider import claude, events, failure, output, response, says
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("waits")]
 
 
 @pytest.fixture
@@ -24,18 +23,6 @@ def agent(provider):
         return Agent.create(connector=connector, model=model, settings=settings)
 
     return make
-
-
-@pytest.fixture
-def waits(monkeypatch):
-    """The pauses before each retry, which take no time."""
-    asked = []
-
-    async def sleep(seconds):
-        asked.append(seconds)
-
-    monkeypatch.setattr("handrail._models.served.anyio", SimpleNamespace(sleep=sleep))
-    return asked
 
 
 @pytest.fixture
@@ -271,6 +258,11 @@ async def test_a_connectors_headers_are_sent_and_kept_out_of_errors(vendor, agen
         await agent(vendor, headers=headers).run("Go")
     sent = provider.sent[0].headers
     assert (sent["x-team"], sent["authorization"]) == ("blue", "Token gateway-secret")
+
+
+async def test_a_key_goes_in_the_header_that_the_connector_names(agent, provider):
+    await agent(auth=ApiKey(header="api-key")).run("Go")
+    assert provider.sent[0].headers["api-key"] == "key"
 
 
 async def test_a_users_own_client_gets_the_headers_and_keeps_its_number_of_retries(agent, provider):

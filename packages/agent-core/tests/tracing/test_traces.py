@@ -8,17 +8,22 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import SecretStr
 
-from handrail import Agent, tool
+from handrail import Agent, Connector, Fallback, tool
 from handrail.testing import ScriptedModel, call
 from support.desk import Desk, steps
+from support.provider import claude, failure
 
 
 @pytest.fixture
-def spans(monkeypatch):
+def exporter(monkeypatch):
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+    return exporter
 
+
+@pytest.fixture
+def spans(exporter):
     def run():
         clerk = Desk().agent(steps(call("lookup", order="private-7"), "Private answer."), name="clerk")
         boss = steps(call("clerk", task="Private task"), "Done.")
@@ -72,6 +77,57 @@ def test_a_secret_input_is_in_no_span_of_a_sub_agent_or_a_compacted_history(span
     assert "pin-31337" in model.requests[-1].messages[0].text
     text = str([dict(span.attributes) for span in spans()])
     assert ("Paid." in text, "pin-90210" in text, "pin-31337" in text) == (True, False, False)
+
+
+def test_a_secret_is_in_no_span_whoever_quotes_it(exporter, monkeypatch):
+    @tool(sandbox="read", effects=[])
+    def log_in(pin: SecretStr) -> str:
+        return f"Welcome, {pin.get_secret_value()}"
+
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
+    script = [call("log_in", pin="pin-31337"), call("lookup", order="pin-31337"), "I used pin-31337."]
+    Agent.create(model=ScriptedModel(script), tools=[log_in, Desk().lookup]).run_sync("My pin is pin-31337")
+    text = str([span.to_json() for span in exporter.get_finished_spans()])
+    assert "31337" not in text
+    assert all(f"{words} [redacted]" in text for words in ("My pin is", "Welcome,", "order", "I used"))
+
+
+def test_a_chat_span_describes_the_exchange_that_answered(exporter, provider):
+    usage = {
+        "input_tokens": 1,
+        "cache_creation_input_tokens": 9,
+        "output_tokens_details": {"thinking_tokens": 2},
+    }
+    provider.plays(failure("No such model for key-secret-1", 404), claude(id="msg_1", usage=usage))
+    url = provider.url.replace("//", "//ada:url-secret@")
+    claudes = Connector(vendor="anthropic", base_url=url, api_key="key-secret-1")
+    settings = {"max_tokens": 99, "temperature": 0, "metadata": {"user_id": "setting-secret"}}
+    Agent.create(connector=claudes, model=Fallback("gone", "claude-haiku-4-5"), settings=settings).run_sync(
+        "Hi"
+    )
+    chat, run = exporter.get_finished_spans()
+    expected = {
+        "server.address": "127.0.0.1",
+        "server.port": provider.server_port,
+        "gen_ai.request.model": "claude-haiku-4-5",
+        "gen_ai.request.max_tokens": 99,
+        "gen_ai.request.temperature": 0,
+        "gen_ai.response.id": "msg_1",
+        "gen_ai.usage.input_tokens": 10,
+        "gen_ai.usage.cache_creation.input_tokens": 9,
+        "gen_ai.usage.reasoning.output_tokens": 2,
+    }
+    assert chat.name == "chat claude-haiku-4-5" and expected.items() <= dict(chat.attributes).items()
+    assert "secret" not in chat.to_json() + run.to_json()
+
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_tracing_alters_no_decision(approved, exporter):
+    desk = Desk()
+    desk.agent([call("refund", amount=1), "Done."], policy=lambda _: {"approved": approved}).run_sync("Go")
+    [decision] = [span for span in exporter.get_finished_spans() if span.name == "decide refund"]
+    assert desk.done == ["refund 1"] * approved
+    assert decision.attributes["handrail.decision"] == ("allow" if approved else "deny")
 
 
 def test_with_no_sdk_nothing_is_imported():

@@ -13,6 +13,7 @@ from handrail._base.errors import ConfigurationError
 from handrail._base.messages import Model
 from handrail._connectors.connector import Connector
 from handrail._connectors.registry import ConnectorRegistry, Identity, default_registry
+from handrail._models.fallback import Choice, Fallback, FallbackModel
 from handrail._models.open import PRESET_NAMES, open_model, preset
 from handrail._run.answers import AnswerType
 from handrail._run.blueprint import Blueprint
@@ -46,7 +47,7 @@ class CommonOptions(TypedDict, total=False):
     """What ``Agent.create`` takes, but for ``returns``. docs/agents.md describes each."""
 
     connector: str | Connector | None
-    model: str | Model | None
+    model: str | Model | Fallback | None
     settings: Mapping[str, Any] | None
     name: str | None
     description: str | None
@@ -126,7 +127,7 @@ def assemble(
     check_names([options.get("template_updates") or "rewrite"], ("rewrite", "append"), "template_updates")
     connectors = options.get("connectors")
     connectors = default_registry if connectors is None else connectors
-    model, connector_name = _model(options, connectors)
+    model, connector_names = _model(options, connectors)
     name = check_id("name", options.get("name")) or "agent"
     given = options.get("context") or {}
     context = {"agent_id": name, "agent_name": name, "vendor": model.vendor, "model": model.name, **given}
@@ -152,7 +153,7 @@ def assemble(
     return Blueprint(
         name=name,
         model=model,
-        connector_name=connector_name,
+        connector_names=connector_names,
         instructions=Instructions(
             compose_instructions(instructions, added), options.get("templates") or default_engine, context
         ),
@@ -192,14 +193,27 @@ def protecting(sandbox: Sandbox, paths: Iterable[Path]) -> Sandbox:
     return dataclasses.replace(sandbox, protected=(*sandbox.protected, *paths))
 
 
-def _model(options: Options, connectors: ConnectorRegistry) -> tuple[Model, str]:
-    connector, model = options.get("connector"), options.get("model")
+def _model(options: Options, connectors: ConnectorRegistry) -> tuple[Model, tuple[str, ...]]:
+    """Return the model, and the names of the connectors that it uses."""
+    model = options.get("model")
+    if not isinstance(model, Fallback):
+        opened, connector_name = _one_model(model, options, connectors)
+        return opened, (connector_name,)
+    models, names = zip(*(_one_model(each, options, connectors) for each in model.choices), strict=True)
+    return FallbackModel(models), names
+
+
+def _one_model(model: Choice | None, options: Options, connectors: ConnectorRegistry) -> tuple[Model, str]:
+    connector, settings = options.get("connector"), options.get("settings") or {}
+    if isinstance(model, tuple) and isinstance(options.get("model"), Fallback):
+        settings = model[2] if len(model) == 3 else settings
+        connector, model = model[0], model[1]
     if model is not None and not isinstance(model, str):
-        if not hasattr(model, "complete"):
+        if isinstance(model, tuple) or not hasattr(model, "complete"):
             raise ConfigurationError(f"model must be a model's name, not {model!r}.")
         return model, ""
     connector = find_connector(connector, connectors)
-    return open_model(connector, model, options.get("settings") or {}), connector.name
+    return open_model(connector, model, settings), connector.name
 
 
 def find_connector(connector: str | Connector | None, connectors: ConnectorRegistry | None) -> Connector:

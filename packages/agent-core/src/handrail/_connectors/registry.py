@@ -47,14 +47,14 @@ class ConnectorRegistry(Catalog):
         return ConnectorView(self, store, user_id, layers, frozenset(model_connectors) - named)
 
     def _narrow(
-        self, above: ConnectorView, identities: Sequence[Identity] | None, model_connector: str
+        self, above: ConnectorView, identities: Sequence[Identity] | None, model_connectors: Collection[str]
     ) -> ConnectorView:
         """Return the view of a sub-agent with this registry: its parent's, less what it alone would miss."""
         own = self._view(
             store=above._store,
             user_id=above._user_id,
             identities=[identities],
-            model_connectors=[model_connector],
+            model_connectors=model_connectors,
         )
         hidden = above._hidden | own._hidden
         if self not in (default_registry, above._registry):

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, Self
 from handrail._base.messages import Message, Reply, ToolResult, UserMessage
 from handrail._journal import messages
 from handrail._journal.messages import Json
+from handrail._journal.omissions import Content
 
 EventType = Literal[
     "run_started",
@@ -25,6 +26,7 @@ EventType = Literal[
     "task_changed",
     "answer_rejected",
     "history_compacted",
+    "content_left_out",
     "run_waiting",
     "run_paused",
     "run_interrupted",
@@ -195,6 +197,17 @@ class HistoryCompacted(JournalEvent):
     def from_json(cls, data: Json) -> Self:
         values: Json = {**data, "messages": tuple(map(messages.load, data["messages"]))}
         return cls(**values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContentLeftOut(JournalEvent):
+    """The provider refused a request, and took it without this content."""
+
+    type = "content_left_out"
+    content: Content
+    places: list[int]
+    """The messages that held it, counted back from the last."""
+    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)

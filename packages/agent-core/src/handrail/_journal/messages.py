@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from handrail._base.messages import Image, Message, Reply, ToolCall, ToolResult, Usage, UserMessage
+from handrail._base.messages import File, Image, Message, Reply, ToolCall, ToolResult, Usage, UserMessage
 
 Json = dict[str, Any]
 
@@ -21,9 +21,9 @@ def dump(message: Message) -> Json:
             "output": message.output,
             "echo": message.echo,
             "vendor": message.vendor,
-            **({} if message.cost is None else {"cost": message.cost}),
+            "cost": message.cost,
         }
-    data = {"role": "user", "text": message.text, "images": [image.url for image in message.images]}
+    data: Json = {"role": "user", "text": message.text, "images": [image.url for image in message.images]}
     if isinstance(message, ToolResult):
         return {
             **data,
@@ -32,6 +32,11 @@ def dump(message: Message) -> Json:
             "name": message.name,
             "is_error": message.is_error,
         }
+    if message.files:
+        data["files"] = [
+            {"name": file.name, "media_type": file.media_type, "size": file.size, "stored_as": file.stored_as}
+            for file in message.files
+        ]
     return data
 
 
@@ -56,7 +61,8 @@ def load_result(data: Json) -> ToolResult:
 
 
 def load_user_message(data: Json) -> UserMessage:
-    return UserMessage(data["text"], tuple(map(Image, data["images"])))
+    files = tuple(File(**each) for each in data.get("files", ()))
+    return UserMessage(data["text"], tuple(map(Image, data["images"])), files)
 
 
 def load(data: Json) -> Message:

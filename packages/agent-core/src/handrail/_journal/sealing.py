@@ -22,6 +22,8 @@ def split(event: JournalEvent, secrets: Collection[str], *, with_secrets: bool) 
     if data.get("calls"):
         sealed |= {"calls": data["calls"], "echo": data["echo"]}
         data |= {"calls": [{**call, "arguments": {}} for call in data["calls"]], "echo": None}
+    elif secrets and data.get("echo"):  # The model's reasoning may quote one.
+        sealed["echo"], data["echo"] = data["echo"], None
     if "messages" in data:
         sealed["messages"], data["messages"] = data["messages"], []
     for name in TEXTS if secrets else ():

@@ -13,6 +13,7 @@ from handrail._base.messages import Message, Reply, ToolCall, ToolResult, UserMe
 from handrail._journal import events
 from handrail._journal.events import JournalEvent, RunFinished, RunStarted, Status
 from handrail._journal.ids import call_key
+from handrail._journal.omissions import leave_out
 from handrail_action_kernel import action_id
 
 CHARS_PER_TOKEN = 3.5
@@ -23,7 +24,11 @@ def size_of(message: Message) -> int:
     if isinstance(message, Reply):
         chars = len(message.text) + sum(len(call.name) + len(str(call.arguments)) for call in message.calls)
         return 8 + int(chars / CHARS_PER_TOKEN)
-    return 8 + int(len(message.text) / CHARS_PER_TOKEN) + 1000 * len(message.images)
+    tokens = 8 + int(len(message.text) / CHARS_PER_TOKEN) + 1000 * len(message.images)
+    for file in message.files if isinstance(message, UserMessage) else ():
+        # A PDF's bytes say little of its pages. The provider's count corrects this after one reply.
+        tokens += 3000 if file.is_pdf else int(file.size / CHARS_PER_TOKEN)
+    return tokens
 
 
 def as_text(value: object) -> str:
@@ -160,6 +165,8 @@ class RunState:
                 talk.add(UserMessage(event.message))
             case events.HistoryCompacted():
                 self._compacted(event)
+            case events.ContentLeftOut():
+                talk.messages = leave_out(talk.messages, event.places, event.content)
             case events.RunWaiting():
                 self.waits_for = event.ids
             case events.RunInterrupted():

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 import anyio
 
 from handrail._base.errors import ConfigurationError, ProviderError
+from handrail._connectors.auth import ApiKey
 from handrail._connectors.connector import Connector
 from handrail._models.apis import sdk_of
 from handrail._models.clients import Clients
@@ -151,9 +152,11 @@ class Endpoint:
         except _WRONG_SHAPE:
             if reader.is_telling:
                 raise
-            raise Failure(
+            problem = (
                 f"the response ({kind or 'no content type'}) is not of the expected kind. Check base_url."
-            ) from None
+            )
+            # An overloaded provider may send keep-alives and then nothing, with status 200.
+            raise Failure(problem, passing="json" in kind or "stream" in kind) from None
 
     async def _events(self, response: Any, client: Any, kind: str) -> AsyncGenerator[Any, None]:
         if "text/event-stream" not in kind.lower():  # Bedrock's framing, which its client decodes.
@@ -264,7 +267,8 @@ class Endpoint:
 
         from handrail._models.transport import CONNECT_SECONDS, DirectClient, Transport
 
-        follows = self._sdk_name == "openai"  # A redirect would carry Anthropic's X-Api-Key along.
+        # A redirect would carry along a key that is in any header but Authorization.
+        follows = self._sdk_name == "openai" and not isinstance(self._connector.auth, ApiKey)
         certificates = functools.partial(_certificates, *map(os.getenv, ("SSL_CERT_FILE", "SSL_CERT_DIR")))
         if self._connector.vendor == "local" or not getproxies():
             return DirectClient(Transport(certificates), follow_redirects=follows)
@@ -284,9 +288,11 @@ class Endpoint:
             headers["Authorization"] = f"Bearer {self._key}" if self._key else self._sdk.omit
         if self._sdk_name == "anthropic":
             headers["X-Api-Key"] = self._key or self._sdk.omit
-        own = self._connector.headers
+        own, auth = dict(self._connector.headers), self._connector.auth
+        if isinstance(auth, ApiKey) and not auth.query and self._key:
+            own[auth.header or "X-API-Key"] = auth.prefix + self._key
         replaced = {name.lower() for name in own}
-        return {name: value for name, value in headers.items() if name.lower() not in replaced} | dict(own)
+        return {name: value for name, value in headers.items() if name.lower() not in replaced} | own
 
     async def aclose(self) -> None:
         await self._clients.aclose()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from handrail._base.errors import ConfigurationError, ContextOverflowError, ProviderError
 from handrail._base.messages import Message, Model, ModelRequest, Reply
 from handrail._connectors.connector import Connector
+from handrail._models.prices import attributed
 from handrail._models.retries import Retelling
 
 log = logging.getLogger("handrail.models")
@@ -45,6 +45,7 @@ class FallbackModel:
         self._models = models
         self.vendor = models[0].vendor
         self.name = models[0].name
+        self.is_scripted = all(getattr(model, "is_scripted", False) for model in models)
 
     @property
     def context_window(self) -> int | None:
@@ -67,16 +68,16 @@ class FallbackModel:
                 if listener:
                     listener.start_again()
             else:
-                return replace(reply, vendor=reply.vendor or model.vendor, model=reply.model or model.name)
+                return attributed(reply, model)
         raise self._joined(errors)
 
     def _joined(self, errors: list[ProviderError]) -> ProviderError:
-        """One error for all. It is of a kind that the run can mend, if any of them is."""
+        """One error for all. A passing outage of the first model is no reason to leave content out."""
         said = " ".join(f"[{model.name}] {error}" for model, error in zip(self._models, errors, strict=True))
         overflowed = any(isinstance(error, ContextOverflowError) for error in errors)
         kind = ContextOverflowError if overflowed else ProviderError
         joined = kind(f"Every model failed. {said}", status=errors[-1].status)
-        joined.blames = next((error.blames for error in errors if error.blames), None)
+        joined.blames = errors[0].blames
         return joined
 
     async def aclose(self) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from handrail._base.messages import Usage
+from handrail._base.messages import Model, Reply, Usage
 from handrail._models.vendors import VENDORS
 
 _BEDROCK_NAME = re.compile(r"(?:[a-z-]+\.)?anthropic\.(.+?)(?:-v\d+(?::\d+)?)?")
@@ -75,6 +75,15 @@ def cost(
     except (LookupError, ValueError):
         return None
     return float(price.total_price)
+
+
+def attributed(reply: Reply, model: Model) -> Reply:
+    """Return a reply with its model's name, vendor and price, which a user's own model need not give."""
+    if reply.vendor and reply.model:
+        return reply
+    vendor, name = reply.vendor or model.vendor, reply.model or model.name
+    price = cost(vendor, name, reply.usage) if reply.cost is None else reply.cost
+    return replace(reply, model=name, vendor=vendor, cost=price)
 
 
 def recorded_cost(reply: Mapping[str, Any], at: datetime) -> float | None:

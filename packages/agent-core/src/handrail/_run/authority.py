@@ -39,7 +39,7 @@ class Authority:
                 store=store,
                 user_id=user_id,
                 identities=[agent.identities],
-                model_connectors=[agent.connector_name],
+                model_connectors=agent.connector_names,
             ),
         )
 
@@ -55,7 +55,7 @@ class Authority:
                 protected=(*self.sandbox.protected, *agent.sandbox.protected),
                 hidden=(*self.sandbox.hidden, *agent.sandbox.hidden),
             ),
-            connectors=agent.connectors._narrow(self.connectors, agent.identities, agent.connector_name),
+            connectors=agent.connectors._narrow(self.connectors, agent.identities, agent.connector_names),
         )
 
     def kernel(self, tools: ToolRegistry, store: Store) -> ActionKernel:

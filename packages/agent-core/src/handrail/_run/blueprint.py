@@ -21,7 +21,8 @@ from handrail_action_kernel import GateLike, Sandbox
 class Blueprint:
     name: str
     model: Model
-    connector_name: str
+    connector_names: tuple[str, ...]
+    """Those through which it reaches its models."""
     instructions: Instructions
     rewrite: bool
     context: MutableMapping[str, Any]

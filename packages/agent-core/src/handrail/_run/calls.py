@@ -64,7 +64,7 @@ class Call:
         """Make a gated call from inside this one."""
         with traces.tool_span(tool.name, None) as span:
             action = await Call(self.run, inner_key(self.key, number), ctx.action_id).make(tool, inputs)
-            traces.note_action(span, action)
+            traces.note_action(span, action, self.run.state.conversation.secrets)
         return action
 
     def _extras(self, tool: str | Tool) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from handrail._base.messages import DIGEST_HEADING, Message, Reply, ToolResult, UserMessage
 from handrail._journal.events import HistoryCompacted
@@ -41,10 +42,10 @@ def compact(state: RunState, tokens: int, can_keep: Callable[[Sequence[Message]]
     dropped = messages[: len(messages) - len(kept)]
 
     request = state.start.message
-    tail, images = ("", ()) if request in kept else (f"\n{_TASK}\n{request.text}", request.images)
-    room = int((tokens - sum(map(size_of, kept))) * CHARS_PER_TOKEN) - len(tail)
+    carried = UserMessage("") if request in kept else replace(request, text=f"\n{_TASK}\n{request.text}")
+    room = int((tokens - sum(map(size_of, kept))) * CHARS_PER_TOKEN) - len(carried.text)
     lines = [line for message in dropped if message != request for line in _lines(message)]
-    digest = UserMessage("\n".join([DIGEST_HEADING, *_fit(lines, room)]) + tail, images)
+    digest = replace(carried, text="\n".join([DIGEST_HEADING, *_fit(lines, room)]) + carried.text)
     return HistoryCompacted(
         dropped=len(dropped),
         messages=(digest, *kept),
@@ -73,7 +74,8 @@ def _lines(message: Message) -> list[str]:
     if message.text.startswith(DIGEST_HEADING):
         record, _, request = message.text.partition(f"\n{_TASK}\n")
         return record.split("\n")[1:] + ([f"User: {quoted(request)}"] if request else [])
-    return [f"User: {quoted(message.text)}"]
+    sent = [f"User sent a file, which you can no longer see: {quoted(file.name)}" for file in message.files]
+    return [*sent, f"User: {quoted(message.text)}"]
 
 
 def _fit(lines: list[str], room: int) -> list[str]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import time
+from collections.abc import Sequence
 
-from handrail._base.errors import ContextOverflowError
-from handrail._base.messages import ModelRequest, Reply
-from handrail._journal.events import ModelReplied, ToolsChanged
+from handrail._base.errors import ContextOverflowError, ProviderError
+from handrail._base.messages import Message, ModelRequest, Reply
+from handrail._journal.events import ContentLeftOut, ModelReplied, ToolsChanged
+from handrail._journal.omissions import leave_out, suspects
 from handrail._journal.state import CHARS_PER_TOKEN, size_of
+from handrail._models.prices import attributed
 from handrail._run import instructions as _instructions
 from handrail._run.compaction import FULL, compact
 from handrail._run.middleware import through
@@ -27,23 +29,45 @@ async def ask_model(scope: Scope) -> None:
     await update_tools(scope)
     _fit_window(scope)
     started = time.perf_counter()
-    while True:
-        await _update_instructions(scope)
-        try:
-            reply = await _complete(scope)
-            break
-        except ContextOverflowError:
-            size = sum(map(size_of, state.conversation.messages))
-            if size < 2 * _SMALLEST_HISTORY or not _compact(scope, size // 2):
-                raise
+    reply = attributed(await _get_reply(scope), model)
     seconds = round(time.perf_counter() - started, 3)
-    if not (reply.model and reply.vendor):
-        reply = dataclasses.replace(
-            reply, model=reply.model or model.name, vendor=reply.vendor or model.vendor
-        )
     scope.spending.charge(reply)
     scope.journal.hide(scope.equipment.toolbox.secrets_in(reply.calls))
     scope.journal.stage(ModelReplied(reply=reply, step=state.step + 1, seconds=seconds))
+
+
+async def _get_reply(scope: Scope) -> Reply:
+    """Ask, with a shorter history or without refused content if that is what it takes."""
+    while True:
+        await _update_instructions(scope)
+        messages = scope.state.conversation.messages
+        try:
+            return await _complete(scope, messages)
+        except ProviderError as error:
+            size = sum(map(size_of, messages))
+            can_shrink = isinstance(error, ContextOverflowError) and size >= 2 * _SMALLEST_HISTORY
+            if can_shrink and _compact(scope, size // 2):
+                continue
+            if reply := await _ask_without_refused_content(scope, error):
+                return reply
+            raise
+
+
+async def _ask_without_refused_content(scope: Scope, error: ProviderError) -> Reply | None:
+    """Content is left out for good only once that has proved to help."""
+    if error.blames is None:
+        return None
+    messages = scope.state.conversation.messages
+    for places in suspects(messages, scope.state.start.message, error.blames):
+        try:
+            reply = await _complete(scope, leave_out(messages, places, error.blames))
+        except ProviderError as again:
+            if again.blames is None:
+                raise
+        else:
+            scope.journal.stage(ContentLeftOut(content=error.blames, places=places, reason=str(error)))
+            return reply
+    return None
 
 
 async def update_tools(scope: Scope) -> None:
@@ -98,7 +122,7 @@ async def _update_instructions(scope: Scope) -> None:
         scope.journal.stage(_instructions.update(talk, text, rewrite=rewrite))
 
 
-async def _complete(scope: Scope) -> Reply:
+async def _complete(scope: Scope, messages: Sequence[Message]) -> Reply:
     blueprint, state, streamed = scope.blueprint, scope.state, scope.request.streamed
     secrets = state.conversation.secrets
     if streamed:  # Listeners get text only after the events that came before it.
@@ -109,17 +133,19 @@ async def _complete(scope: Scope) -> Reply:
 
     async def complete(request: ModelRequest) -> Reply:
         inputs = scope.request.message if scope.parent else None
-        with traces.model_span(blueprint.model, request, inputs) as span:
+        with traces.model_span(blueprint.model, request, inputs, secrets) as span:
             # A secret could be split between two pieces, so text that may quote one comes whole.
             reply = await blueprint.model.complete(request, on_text if streamed and not secrets else None)
-            traces.note_reply(span, reply)
+            if span:
+                known = secrets.union(scope.equipment.toolbox.secrets_in(reply.calls))
+                traces.note_reply(span, request, inputs, reply, known)
         if streamed and secrets and reply.text:
             on_text(redact(reply.text, secrets))
         return reply
 
     request = ModelRequest(
         instructions=state.conversation.instructions or "",
-        messages=tuple(state.conversation.messages),
+        messages=await scope.files.with_content(messages),
         tools=scope.equipment.toolbox.specs,
         output=blueprint.answer_type.spec if blueprint.answer_type else None,
         examples=blueprint.examples,

@@ -8,6 +8,7 @@ import logging
 import anyio
 
 from handrail._base.errors import RunError
+from handrail._base.files import user_storage
 from handrail._journal import sessions
 from handrail._journal.events import ModelReplied, RunContinued, RunStarted, TaskChanged
 from handrail._journal.ids import stream_of
@@ -17,7 +18,8 @@ from handrail._journal.sealing import unseal
 from handrail._journal.sessions import Session
 from handrail._journal.signals import POLL_SECONDS
 from handrail._journal.state import Conversation, RunState
-from handrail._run import turns
+from handrail._models.prices import recorded_cost
+from handrail._run import attachments, turns
 from handrail._run.blueprint import Blueprint
 from handrail._run.closing import cancelled
 from handrail._run.model_step import update_tools
@@ -50,7 +52,7 @@ async def open_run(
         raise no_such_run(run_id)
     start = RunStarted(
         agent=blueprint.name,
-        message=request.message,
+        message=await attachments.put_away(user_storage(store, request.user_id), request.message),
         context=request.context,
         session_id=request.session_id,
         parent_action_id=request.parent_action_id,
@@ -142,7 +144,8 @@ async def _recall_spending(scope: Scope) -> None:
     for stream in (await read_tree(scope.runs.store, scope.state.id)).values():
         for stored in stream:
             if stored.type == ModelReplied.type and isinstance(event := unseal(stored), ModelReplied):
-                scope.spending.recall(event.reply)
+                cost = None if scope.limits.cost is None else recorded_cost(stored.data, stored.at)
+                scope.spending.recall(dataclasses.replace(event.reply, cost=cost))
 
 
 async def _session_of(scope: Scope) -> Session | None:

@@ -15,8 +15,9 @@ from typing import Any, TypedDict, get_args
 from handrail._base.background import spawn
 from handrail._base.checks import check_id, check_list, check_names
 from handrail._base.errors import ConfigurationError, RunError
-from handrail._base.messages import Image, UserMessage
+from handrail._base.messages import File, Image, UserMessage
 from handrail._journal.ids import check_run_id, new_run_id, root_of
+from handrail._run import attachments
 from handrail._run.blueprint import Blueprint
 from handrail._run.driver import drive
 from handrail._run.request import IfWaiting, RunRequest
@@ -30,6 +31,7 @@ class RunOptions(TypedDict, total=False):
     """What ``run`` takes. docs/runs.md describes each."""
 
     images: Sequence[Image]
+    files: Sequence[File]
     session_id: str | None
     if_waiting: IfWaiting
     user_id: str | None
@@ -134,11 +136,12 @@ class Runner:
 
 def _message(text: str, options: RunOptions) -> UserMessage:
     images = check_list("images", options.get("images"), Image, "[Image(url), Image.from_file(path)]")
-    if not isinstance(text, str) or not (text.strip() or images):
+    files = check_list("files", options.get("files"), File, "[File.from_path(path)]")
+    if not isinstance(text, str) or not (text.strip() or images or files):
         raise ConfigurationError(f"The message is {text!r:.60}. Give the agent some text to answer.")
     if len(text) > MAX_MESSAGE_CHARS:
         raise ConfigurationError(f"The message is over {MAX_MESSAGE_CHARS:,} characters. Send less.")
-    return UserMessage(text, images)
+    return UserMessage(text, images, tuple(map(attachments.named, files)))
 
 
 def _stored_context(given: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 from handrail._base.files import user_storage
 from handrail._journal.journal import Journal
 from handrail._journal.state import RunState
+from handrail._run.attachments import FileReader
 from handrail._run.authority import Authority
 from handrail._run.blueprint import Blueprint
 from handrail._run.equipment import Equipment, equip
@@ -44,6 +45,7 @@ class Scope:
         self.repeats: Repeats = Repeats(runs.ledger, parent.repeats if parent else None)
         self.warnings: list[str] = parent.warnings if parent else []
         self.storage = user_storage(runs.store, state.user_id)
+        self.files = FileReader(self.storage)
         self.context = {**blueprint.context, **state.start.context, "user_id": state.user_id}
         self.template = blueprint.instructions.bound(self.context, shared=not state.start.context)
 

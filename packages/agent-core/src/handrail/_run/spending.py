@@ -53,11 +53,7 @@ class Spending:
 
     def _add(self, reply: Reply) -> None:
         self.tokens += reply.usage.input_tokens + reply.usage.output_tokens
-        if self.limits.cost is not None:
-            from handrail._models.prices import cost
-
-            price = cost(reply.vendor, reply.model, reply.usage) if reply.cost is None else reply.cost
-            if price is None:
-                self.unpriced = f"{reply.vendor}/{reply.model}"
-            else:
-                self.cost += price
+        if reply.cost is not None:
+            self.cost += reply.cost
+        elif self.limits.cost is not None:
+            self.unpriced = f"{reply.vendor}/{reply.model}"

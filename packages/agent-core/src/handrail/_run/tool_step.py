@@ -112,7 +112,7 @@ class _Step:
             return ToolResult(call.id, call.name, why)
         with traces.tool_span(call.name, call.id) as span:
             action = self._action = await self._through_kernel(call)
-            traces.note_action(span, action)
+            traces.note_action(span, action, scope.state.conversation.secrets)
         scope.journal.hide(action.secrets)
         if action.phase not in outcomes.OVER or self._opened.position not in scope.state.open_calls:
             raise _Waits

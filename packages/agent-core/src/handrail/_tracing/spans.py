@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
 from handrail._base.messages import (
@@ -20,7 +19,7 @@ from handrail._base.messages import (
     UserMessage,
 )
 from handrail._tracing.exchanges import CHAT_SPAN, provider_name
-from handrail_action_kernel import Action, Decision, Facts, Gate, GateLike, as_gate
+from handrail_action_kernel import Action, redact
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
@@ -87,40 +86,44 @@ def note_status(span: Span | None, status: str) -> None:
         span.set_attribute("handrail.run.status", status)
 
 
-def model_span(model: Model, request: ModelRequest, inputs: UserMessage | None) -> MaybeSpan:
+def model_span(
+    model: Model, request: ModelRequest, inputs: UserMessage | None, secrets: Collection[str]
+) -> MaybeSpan:
     """``inputs`` is a sub-agent's message, which is the arguments of its call."""
     if (tracer := _tracer()) is None:
         return _NO_SPAN
-    attributes = _of_model("chat", model)
-    attributes["gen_ai.output.type"] = "json" if request.output else None
-    if _with_content():
-        attributes["gen_ai.tool.definitions"] = json.dumps(
-            [
-                {"type": "function", "name": t.name, "description": t.description, "parameters": t.schema}
-                for t in request.tools
-            ]
-        )
-        attributes["gen_ai.system_instructions"] = json.dumps(
-            [{"type": "text", "content": request.instructions}]
-        )
-        shown = [_shown(_without_arguments(message, inputs)) for message in request.messages]
-        attributes["gen_ai.input.messages"] = json.dumps(shown)
-    return _chat_span(tracer, f"chat {model.name}", attributes)
+    return _chat_span(tracer, model, request, inputs, secrets)
 
 
 @contextlib.contextmanager
-def _chat_span(tracer: Tracer, name: str, attributes: dict[str, Any]) -> Iterator[Span]:
-    with _span(tracer, name, attributes, client=True) as span:
+def _chat_span(
+    tracer: Tracer, model: Model, request: ModelRequest, inputs: UserMessage | None, secrets: Collection[str]
+) -> Iterator[Span]:
+    attributes = {**_of_model("chat", model), "gen_ai.output.type": "json" if request.output else None}
+    with _span(tracer, f"chat {model.name}", attributes, client=True) as span:
         token = CHAT_SPAN.set(span)
         try:
             yield span
+        except BaseException:
+            if _with_content():
+                _set_content(span, _request_content(request, inputs), secrets)
+            raise
         finally:
             CHAT_SPAN.reset(token)
 
 
-def note_reply(span: Span | None, reply: Reply) -> None:
-    if not span:
-        return
+def _request_content(request: ModelRequest, inputs: UserMessage | None) -> dict[str, Any]:
+    return {
+        "gen_ai.system_instructions": [{"type": "text", "content": request.instructions}],
+        "gen_ai.input.messages": [_shown(_without_arguments(each, inputs)) for each in request.messages],
+        "gen_ai.tool.definitions": [{"type": "function", "name": tool.name} for tool in request.tools],
+    }
+
+
+def note_reply(
+    span: Span, request: ModelRequest, inputs: UserMessage | None, reply: Reply, secrets: Collection[str]
+) -> None:
+    """The request's content is noted only now, as the reply's calls may show a part of it to be secret."""
     finish_reason = _FINISH_REASONS.get(reply.stop, reply.stop)
     span.set_attributes(
         {
@@ -136,9 +139,8 @@ def note_reply(span: Span | None, reply: Reply) -> None:
     if reply.cost is not None:
         span.set_attribute("handrail.cost", reply.cost)
     if _with_content():
-        span.set_attribute(
-            "gen_ai.output.messages", json.dumps([{**_shown(reply), "finish_reason": finish_reason}])
-        )
+        answer = {"gen_ai.output.messages": [{**_shown(reply), "finish_reason": finish_reason}]}
+        _set_content(span, _request_content(request, inputs) | answer, secrets)
 
 
 def _without_arguments(message: Message, inputs: UserMessage | None) -> Message:
@@ -176,7 +178,8 @@ def tool_span(name: str, call_id: str | None) -> MaybeSpan:
     return _span(tracer, f"execute_tool {name}", attributes)
 
 
-def note_action(span: Span | None, action: Action) -> None:
+def note_action(span: Span | None, action: Action, secrets: Collection[str]) -> None:
+    """``secrets`` are those of the run's earlier calls."""
     if not span:
         return
     from opentelemetry.trace import StatusCode
@@ -186,33 +189,17 @@ def note_action(span: Span | None, action: Action) -> None:
         span.set_attribute("error.type", action.phase)
         span.set_status(StatusCode.ERROR)
     if _with_content():
-        span.set_attribute("gen_ai.tool.call.arguments", json.dumps(action.shown_inputs))
+        content = {"gen_ai.tool.call.arguments": action.shown_inputs}
         if action.observation:
-            span.set_attribute("gen_ai.tool.call.result", json.dumps(action.observation.payload))
+            content["gen_ai.tool.call.result"] = action.observation.payload
+        _set_content(span, content, {*secrets, *action.secrets})
+    # The span is written from the record. Nothing is put around the gate, so no decision can change.
+    if action.decision and (tracer := _tracer()):
+        decided = {"handrail.decision": action.decision.verdict, "handrail.rule": action.decision.rule or ""}
+        tracer.start_span(
+            f"decide {action.tool}", attributes={"handrail.action.id": action.id, **decided}
+        ).end()
 
 
-def traced_gate(gate: GateLike) -> GateLike:
-    tracer = _tracer()
-    return gate if tracer is None else _TracedGate(as_gate(gate), tracer)
-
-
-class _TracedGate:
-    """A gate with a span around each decision, and in all else the gate itself."""
-
-    def __init__(self, gate: Gate, tracer: Tracer) -> None:
-        self._gate = gate
-        self._tracer = tracer
-        self.files = gate.files
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._gate, name)
-
-    async def decide(self, action: Action, facts: Facts) -> Decision:
-        with _span(self._tracer, f"decide {action.tool}", {"handrail.action.id": action.id}) as span:
-            answer = self._gate.decide(action, facts)
-            decision = await answer if inspect.isawaitable(answer) else answer
-            if isinstance(decision, Decision):
-                span.set_attributes(
-                    {"handrail.decision": decision.verdict, "handrail.rule": decision.rule or ""}
-                )
-            return decision
+def _set_content(span: Span, content: dict[str, Any], secrets: Collection[str]) -> None:
+    span.set_attributes({name: json.dumps(redact(value, secrets)) for name, value in content.items()})

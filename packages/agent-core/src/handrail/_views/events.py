@@ -61,6 +61,8 @@ class Viewer:
         match event.type:
             case "run_started":
                 details |= {"message": data["message"]["text"], "user_id": event.user_id}
+                if "files" in data["message"]:
+                    details["files"] = data["message"]["files"]
                 # A sub-agent's message is its call's inputs, of which some may be secret.
                 call = await self._action(data["parent_action_id"])
                 if call and call.shown_inputs != call.inputs:

@@ -78,6 +78,8 @@ class ChatReader(Reader):
         self._refused = False
 
     def whole(self, response: Json) -> Turn:
+        if not response["choices"]:
+            raise discarded("no choices")
         choice = response["choices"][0]
         message = choice.get("message") or {}
         self._details = message.pop("reasoning_details", None) or []
@@ -98,7 +100,7 @@ class ChatReader(Reader):
                 continue
             if choice.get("error"):
                 raise Failure(choice["error"])
-            delta = choice.get("delta") or {}
+            delta = choice.get("delta", choice.get("message")) or {}
             self._add(delta)
             said_something = any(value for name, value in delta.items() if name != "role")
             if reason := choice.get("finish_reason"):

@@ -161,7 +161,10 @@ def _turn(response: Json, items: list[Json]) -> Turn:
         id=str(response.get("id") or ""),
         billing=billing_of(response),
     )
+    is_answered = any(item.get("phase") == "final_answer" for item in items)
     for item in items:
+        if is_answered and item.get("phase") == "commentary":
+            continue  # Remarks on the way would spoil a typed answer.
         if item["type"] == "function_call":
             turn.calls.append(ToolCall(item.get("call_id", ""), item["name"], item.get("arguments", "")))
             if item.get("status") == "incomplete":

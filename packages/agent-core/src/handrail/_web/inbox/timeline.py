@@ -9,7 +9,7 @@ from typing import Any
 
 from handrail._base.messages import Usage
 from handrail._journal.state import as_text
-from handrail._models.prices import cost
+from handrail._models.prices import recorded_cost
 from handrail._views.audit import AuditEntry
 from handrail._web.text import as_json, clip
 
@@ -40,6 +40,7 @@ _RUN_EVENTS = {
     "skill_loaded": ("Loaded a skill", "", "name"),
     "answer_rejected": ("Answer sent back", "bad", "message"),
     "history_compacted": ("History compacted", "", ""),
+    "content_left_out": ("Refused content left out", "bad", "reason"),
     "run_waiting": ("Waits", "wait", ""),
     "run_paused": ("Paused", "wait", ""),
     "run_interrupted": ("Interrupted", "bad", "error"),
@@ -99,7 +100,7 @@ def _line(entry: AuditEntry) -> Line | None:
         title, tone = data["status"].replace("_", " ").capitalize(), "bad"
     elif entry.type == "model_replied":
         usage = Usage(**data["usage"])
-        price = cost(data["vendor"], data["model"], usage)
+        price = recorded_cost(data, at)
         note = f"{data['model']} · {usage.input_tokens:,} in, {usage.output_tokens:,} out"
         note += "" if price is None else f" · {dollars(price)}"
     return Line(at, title, tone, clip(text), note, agents=entry.agents)
