@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ._actions.contract import Permission as Permission
     from ._actions.contract import Precondition as Precondition
     from ._actions.contract import Profile as Profile
+    from ._actions.decision import Balance as Balance
     from ._actions.decision import Decision as Decision
     from ._actions.errors import ActionNotRunError as ActionNotRunError
     from ._actions.errors import OutputSchemaError as OutputSchemaError
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from ._gate.protocol import GateLike as GateLike
     from ._gate.protocol import as_gate as as_gate
     from ._kernel import ActionKernel as ActionKernel
+    from ._ledger.approving import Approval as Approval
     from ._ledger.ledger import Ledger as Ledger
     from ._ledger.watching import Changes as Changes
     from ._policy import Policy as Policy
@@ -93,7 +95,9 @@ _EXPORTS = {
     "ActionKernel": "_kernel",
     "ActionNotFoundError": "_base.errors",
     "ActionNotRunError": "_actions.errors",
+    "Approval": "_ledger.approving",
     "ApprovalError": "_base.errors",
+    "Balance": "_actions.decision",
     "Changes": "_ledger.watching",
     "CommandResult": "_tools.commands",
     "CommandShell": "_cli.shell",

@@ -25,6 +25,8 @@ from ._execute.steps import Driver, Overtaken
 from ._execute.undo import undo_request
 from ._gate.callbacks import Callbacks, callbacks_of
 from ._gate.protocol import GateLike, as_gate
+from ._gate.tracked import rulebooks_of
+from ._gate.tracker import Tracker
 from ._ledger.ledger import Ledger, StoreLike
 from ._sandbox.config import Sandbox
 from ._tools.proposal import Job, check_same, propose
@@ -61,6 +63,7 @@ class ActionKernel(Ledger):
         sinks = callbacks_of("observation_sink", observation_sink)
         if not isinstance(gate_timeout, int | float) or not gate_timeout > 0:
             raise DeclarationError(f"gate_timeout is a number of seconds above 0, not {gate_timeout!r}.")
+        self._gate_timeout = gate_timeout
         super().__init__(store, clock=clock)
         tools = default_registry if tools is None else tools
         self._tools = tools if isinstance(tools, ToolRegistry) else ToolRegistry(tools)
@@ -68,6 +71,8 @@ class ActionKernel(Ledger):
         self._root = sandbox.root if sandbox else Path.cwd()
         listeners = Listeners(sinks, callbacks_of("on_pending", on_pending), gate_timeout)
         self._histories.on_unknown = listeners.announce
+        if rulebooks := rulebooks_of(self._gate):
+            self._histories.tracker = Tracker(rulebooks)
         checks = Checks(self._histories, self._gate, checkers, self._sandbox, gate_timeout)
         self._driver = Driver(self._histories, checks, listeners)
         self._jobs: dict[str, Job] = {}  # Of the latest open actions, so that inputs are validated once.

@@ -33,8 +33,10 @@ class Balance:
     """A budget as an action found it, before its own charge."""
 
     id: str
-    account: str
+    account: str = ""
     """The name under which the store keeps it: ``id``, unless an outer policy has that for another budget."""
+    bucket: str = ""
+    """The store's digest of ``by``."""
     by: str | None
     """Whose share this is, if the budget is divided."""
     max: Decimal
@@ -64,7 +66,8 @@ class Balance:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Balance:
         """The balance that ``to_json`` wrote."""
-        values = dict(data) | {name: Decimal(data[name]) for name in _AMOUNTS if data[name] is not None}
+        values: dict[str, Any] = dict(data)
+        values |= {name: Decimal(data[name]) for name in _AMOUNTS if data[name] is not None}
         values["more_at"] = data["more_at"] and datetime.fromisoformat(data["more_at"])
         return cls(**values)
 

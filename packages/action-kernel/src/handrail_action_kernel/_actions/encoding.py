@@ -21,8 +21,8 @@ Json = dict[str, Any]
 _CLASSES = [kind for kind in vars(on).values() if isinstance(kind, type) and issubclass(kind, ActionEvent)]
 _KINDS = {kind.type: kind for kind in _CLASSES if "type" in vars(kind)}
 _FIELDS = {name: frozenset(each.name for each in fields(kind)) for name, kind in _KINDS.items()}
-_STORED_APART = frozenset({"at", "by", "id", "user_id", "declaration"})
-_MAY_QUOTE_A_SECRET = frozenset({"payload", "details", "found", "context", "labels", "key"})
+_STORED_APART = frozenset({"at", "by", "id", "user_id", "declaration", "texts"})
+_MAY_QUOTE_A_SECRET = frozenset({"payload", "details", "found", "context", "labels", "key", "notes"})
 _NEVER_SHOWN = frozenset({"given", "added", "said", "watched"})  # Validation may drop a secret from `given`.
 _LEFT_OUT_IF_EMPTY = frozenset({"added", "agents", "groups", "labels", "repeats", "said"})
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple
@@ -65,6 +65,8 @@ class Proposed(ActionEvent):
     edited_by: str | None = None
     groups: tuple[str, ...] = ()
     """The editor's."""
+    over_budgets: Sequence[str] | None = None
+    """The budgets that the editor was told the call is over."""
     expires_at: datetime | None = None
 
 
@@ -104,6 +106,8 @@ class Judged(ActionEvent):
     """The gate, or the kernel in its place, has decided."""
 
     decision: Decision | None = None
+    texts: Sequence[str] = field(default=(), compare=False)
+    """Of the policy files that decided. The store keeps each once, and an event that is read has none."""
 
 
 class Allowed(Judged):
@@ -219,6 +223,8 @@ class Claimed(ActionEvent):
     handed_off: bool | None = None
     host_decides: bool | None = None
     """Whether the host may yet refuse the call, by permissions of its own, and say nothing."""
+    notes: Sequence[Mapping[str, Any]] | None = None
+    """What the call adds to the policy's memory, as far as that is known without its result."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

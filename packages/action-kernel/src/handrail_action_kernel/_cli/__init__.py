@@ -20,6 +20,7 @@ _COMMANDS = {
     "check": ("check", "Load a policy and run its examples."),
     "explain": ("explain", "Show which rules decide a call."),
     "replay": ("replay", "List the past decisions that a policy would change."),
+    "budgets": ("budgets", "Show what is spent and left of each budget."),
     "mcp": ("mcp", "Gate an MCP server, as a proxy between it and its client."),
     "hook": ("hook", "Gate Claude Code, as its PreToolUse and PostToolUse hook."),
     "doctor": ("doctor", "Try the sandbox, and say what this machine can enforce."),

@@ -37,6 +37,8 @@ def run(args: argparse.Namespace) -> int:
         return await kernel.approve(args.id, approver_id=person(args), reason=args.reason, inputs=inputs)
 
     action = with_kernel(args, approve)
+    if action.phase == "pending_approval":
+        return report(args, action, "Signed. It still waits for others to approve.")
     if action.id == args.id:
         return report(args, action, "Approved. It runs when its caller goes on.")
     return report(args, action, f"This replaces {args.id}, and meets the gate when its caller goes on.")

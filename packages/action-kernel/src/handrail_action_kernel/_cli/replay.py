@@ -6,12 +6,12 @@ import argparse
 import json
 from collections import Counter
 
-from .._actions.action import Action
-from .._actions.decision import Decision
+from .._actions.action import shown_decision
 from .._base.printable import printable_lines
-from .._kernel import ActionKernel
-from .._ledger.review import enforced, past_actions, recorded
+from .._ledger.ledger import Ledger
+from .._ledger.replay import Replayed, replay
 from .._policy import Policy
+from .._store.query import Query
 from .check import add_root, counted
 from .display import moment, readable
 from .options import add_json, add_store, with_kernel
@@ -31,48 +31,41 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     policy = Policy.from_file(args.policy, root=args.root)
+    query = Query(tool=args.tool, user_id=args.user, order="oldest")
     changes: Counter[str] = Counter()
+    entries = []
 
-    async def replay(kernel: ActionKernel) -> int:
+    async def count(ledger: Ledger) -> int:
         total = 0
-        async for action in past_actions(kernel, tool=args.tool, user_id=args.user):
-            if (old := recorded(action)) is None:  # It never reached a gate.
-                continue
+        async for found in replay(ledger.store, policy, query):
             total += 1
-            new = enforced(policy, action)
-            if change := _change(old, new):
-                changes[change] += 1
-                print(_as_json(action, old, new) if args.json else _as_text(action, change, new))
+            if found.change:
+                changes[found.change] += 1
+                entries.append((found.action.created_at, total, (_as_json if args.json else _as_text)(found)))
         return total
 
-    total = with_kernel(args, replay)
+    total = with_kernel(args, count)
+    for *_, entry in sorted(entries, reverse=True):
+        print(entry)
     if not args.json:
         kinds = "".join(f"\n  {count:,} {change}" for change, count in changes.most_common())
         print(f"{changes.total():,} of {counted(total, 'decision')} would change.{kinds}")
     return 1 if args.check and changes else 0
 
 
-def _change(old: Decision, new: Decision) -> str | None:
-    if old.verdict != new.verdict:
-        return f"{old.verdict} -> {new.verdict}"
-    # Observe mode does not record who would have been asked.
-    if old.verdict == "ask" and not old.observed and set(old.approvers or ()) != set(new.approvers or ()):
-        return "ask -> ask, with other approvers"
-    return None
-
-
-def _as_text(action: Action, change: str, new: Decision) -> str:
+def _as_text(found: Replayed) -> str:
+    action, new = found.action, found.new
     inputs = readable(action.shown_inputs)
     lines = [
-        f"{action.id}  {moment(action.created_at)}  {action.tool}  {change}",
+        f"{action.id}  {moment(action.created_at)}  {action.tool}  {found.change}",
         f"  inputs  {inputs[:_INPUTS_WIDTH]}{'...' if len(inputs) > _INPUTS_WIDTH else ''}",
-        f"  now     {new.rule or 'default'}: {new.reason}",
+        f"  now     {new.rule or 'default'}: {action.redact(new.reason)}",
     ]
     return printable_lines(lines)
 
 
-def _as_json(action: Action, old: Decision, new: Decision) -> str:
+def _as_json(found: Replayed) -> str:
+    action = found.action
     call = {"id": action.id, "tool": action.tool, "user_id": action.user_id, "inputs": action.shown_inputs}
-    return json.dumps(
-        call | {"at": action.created_at.isoformat(), "old": old.to_json(), "new": new.to_json()}
-    )
+    old, new = (shown_decision(decision.to_json(), action.secrets) for decision in (found.old, found.new))
+    return json.dumps(call | {"at": action.created_at.isoformat(), "old": old, "new": new})

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from .._actions import events as on
 from .._actions.history import History
 from .._base.json import parse
 from .._base.threads import in_thread
-from .._gate.asking import ask_gate, event_for
+from .._gate.asking import event_for
 from .._gate.callbacks import failure
 from .._gate.facts import Facts
 from .._gate.preconditions import Checker, check
 from .._gate.protocol import Gate
 from .._ledger import repeats
 from .._ledger.histories import Histories
+from .._ledger.judging import judge
 from .._sandbox.config import Sandbox
 from .._tools.proposal import Job, is_for, redeclare, restore_inputs, validate_edit
 from .._tools.registry import output_shape
@@ -54,11 +55,14 @@ class Checks:
             history = validate_edit(history, job, tool, now)
             if history.phase == "rejected":
                 return history
-        elif job.allowed_at_seq == len(history.events) and now - history.events[-1].at < _FRESH:
+        elif job.allowed_at_seq == len(history.events) and self._still_holds(history.events[-1], now):
             return history
-        facts = Facts(now=now, said=job.said or history.said)
-        decision = await ask_gate(self.gate, history, facts, self.timeout)
-        return history.then(event_for(decision, history, self.histories.now(), host_decides=host_decides))
+        facts, tracker = Facts(now=now, said=job.said or history.said), self.histories.tracker
+        decision = await judge(self.histories, self.gate, tracker, history, facts, self.timeout)
+        texts = tracker.texts if tracker else ()
+        return history.then(
+            event_for(decision, history, self.histories.now(), texts, host_decides=host_decides)
+        )
 
     async def before_claim(
         self, history: History, job: Job, *, host_decides: bool = False
@@ -106,6 +110,11 @@ class Checks:
         if history.phase == "unknown":
             reason = f"The outcome of an earlier try is unknown, and it cannot run again. {reason}"
         return history.then(on.Rejected(at=self.histories.now(), reason=reason))
+
+    def _still_holds(self, allowed: on.ActionEvent, now: datetime) -> bool:
+        """Whether an allow is fresh, and rests on nothing that another call could have changed."""
+        decision = allowed.decision if isinstance(allowed, on.Judged) else None
+        return now - allowed.at < _FRESH and not (decision and (decision.facts or decision.budgets))
 
     async def _obstacle(self, history: History, job: Job, tool: Tool) -> str | None:
         output_shape(tool)

@@ -17,6 +17,7 @@ from .._base.errors import ConflictError, OutcomeUnknown, StoreError, ToolSuspen
 from .._base.threads import in_background
 from .._ledger.histories import Histories
 from .._ledger.streams import write
+from .._ledger.tracking import learn
 from .._store.database import PATIENCE, pauses
 from .._store.rows import Lease
 from .._store.transaction import Transaction
@@ -133,9 +134,10 @@ class Claim:
         if not moves and still_running:
             return history, False
         after = history.then(outcome if moves else _as_late(outcome))
+        learnt = learn(self.histories.tracker, history, outcome) if moves else ()
 
         def work(tx: Transaction) -> Callable[[], object] | None:
-            write(tx, after, release=None if still_running else self.lease)
+            write(tx, after, release=None if still_running else self.lease, learnt=learnt)
             return join(tx, after.snapshot()) if join else None
 
         if committed := await self.histories.store.transact(work):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 import anyio.lowlevel
@@ -119,6 +119,10 @@ class Driver:
             event = on.Claimed(
                 at=self.histories.now(), claim=lease.token, handed_off=True, host_decides=host_decides or None
             )
+        tracker = self.histories.tracker
+        if tracker and tracker.needs(history.declaration.name).remembers:
+            notes = tracker.notes(history.snapshot(), event.at, has_result=False)
+            event = replace(event, notes=[note.to_json() for note in notes])
         claimed = history.then(event)
         claim = Claim(self.histories, claimed.as_saved(), lease)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -15,6 +16,7 @@ from .._base.printable import printable
 from .callbacks import failure, within
 from .facts import Facts
 from .protocol import Gate, to_decision
+from .votes import signers
 
 
 async def ask_gate(gate: Gate | None, history: History, facts: Facts, timeout: float) -> Decision:
@@ -38,22 +40,24 @@ async def ask_gate(gate: Gate | None, history: History, facts: Facts, timeout: f
     return decision
 
 
-def event_for(decision: Decision, history: History, now: datetime, *, host_decides: bool) -> on.Judged:
-    """The event that notes ``decision``. An ask that a fitting person has already answered is met.
+def event_for(
+    decision: Decision, history: History, now: datetime, texts: Sequence[str], *, host_decides: bool
+) -> on.Judged:
+    """The event that notes ``decision`` and its policy's ``texts``. An ask with enough signatures is met.
 
     Where the gate abstains, a person is asked, unless ``host_decides`` by permissions of its own.
     """
-    by = printable(decision.approver_id or "gate")[:200]
+    by, reason = printable(decision.approver_id or "gate")[:200], decision.reason
     if decision.verdict == "deny":
-        return on.Rejected(at=now, by=by, reason=decision.reason or "The gate denied it.", decision=decision)
-    if decision.verdict == "allow" or (decision.verdict == "abstain" and host_decides):
-        return on.Allowed(at=now, by=by, reason=decision.reason, decision=decision)
-    if decision.verdict == "abstain":
-        decision = replace(decision, verdict="ask")
-    for person, _ in reversed(history.snapshot().signatures):
-        if decision.approvers is None or person in decision.approvers:
-            return on.Allowed(at=now, by=by, reason=f"Approved by {person}.", decision=decision)
-    return asking(decision, now)
+        return on.Rejected(
+            at=now, by=by, reason=reason or "The gate denied it.", decision=decision, texts=texts
+        )
+    if decision.verdict == "ask" or (decision.verdict == "abstain" and not host_decides):
+        people = signers(history.snapshot(), decision)
+        if len(people) < decision.quorum:
+            return replace(asking(decision, now), texts=texts)
+        reason = f"Approved by {' and '.join(people)}."
+    return on.Allowed(at=now, by=by, reason=reason, decision=decision, texts=texts)
 
 
 def asking(decision: Decision, now: datetime) -> on.Asked:

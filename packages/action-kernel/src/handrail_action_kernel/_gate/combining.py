@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Sequence
-from dataclasses import replace
 
 from .._actions.action import Action
 from .._actions.decision import Decision
 from .._base.errors import DeclarationError
 from .facts import Facts
 from .protocol import Gate, GateLike, as_gate, to_decision
+from .tracked import rulebooks_of
+from .verdicts import strictest_of
 
 
 def strictest(*gates: GateLike) -> Strictest:
@@ -26,6 +27,7 @@ class Strictest:
     def __init__(self, gates: Sequence[Gate]) -> None:
         self.gates = gates
         self.files = [file for gate in gates for file in gate.files]
+        self.rulebooks = [book for gate in gates for book in rulebooks_of(gate)]
 
     def __call__(self, action: Action) -> Decision | Awaitable[Decision]:
         return self.decide(action, Facts())
@@ -38,7 +40,7 @@ class Strictest:
             if inspect.isawaitable(answer):
                 return self._finish(decisions, answer, action, facts)
             decisions.append(to_decision(answer))
-        return _strictest(decisions)
+        return strictest_of(decisions)
 
     async def _finish(
         self, decisions: list[Decision], awaited: Awaitable[Decision], action: Action, facts: Facts
@@ -47,25 +49,4 @@ class Strictest:
         for gate in self.gates[len(decisions) :]:
             answer = gate.decide(action, facts)
             decisions.append(to_decision(await answer if inspect.isawaitable(answer) else answer))
-        return _strictest(decisions)
-
-
-def _strictest(decisions: Sequence[Decision]) -> Decision:
-    for decision in decisions:
-        if decision.verdict == "deny":
-            return decision
-    asks = [decision for decision in decisions if decision.verdict == "ask"]
-    if not asks:
-        return max(
-            decisions, key=lambda d: (d.verdict == "abstain", d.observed == "deny", d.observed == "ask")
-        )
-    lists = [ask.approvers for ask in asks if ask.approvers is not None]
-    approvers = tuple(name for name in lists[0] if all(name in other for other in lists)) if lists else None
-    if approvers == ():
-        return Decision.deny("The gates that ask have no approver in common.", rule=asks[0].rule)
-    return replace(
-        asks[0],
-        reason=" ".join(dict.fromkeys(ask.reason for ask in asks if ask.reason)),
-        approvers=approvers,
-        expires_in=min((ask.expires_in for ask in asks if ask.expires_in is not None), default=None),
-    )
+        return strictest_of(decisions)

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._actions import events as on
 from .._actions.action import Action, action_id
+from .._actions.decision import Decision
 from .._actions.errors import PhaseError, wrong_phase
 from .._actions.history import History
 from .._actions.phases import MOVES
@@ -16,32 +17,34 @@ from .._actions.secrets import redact, unmask
 from .._actions.values import freeze
 from .._base.errors import ApprovalError, ConflictError, InputError, LeaseHeldError
 from .._base.json import canonical
+from .._gate import votes
 from .._tools.inputs import CheckedInputs
 from .._tools.proposal import check_edit, recorded_schema
 from .._tools.tool import Tool
 from .histories import Histories
 
 
-def why_not(
-    action: Action, person: str, groups: tuple[str, ...] = (), *, denying: bool = False
-) -> str | None:
-    """Why ``person`` may not decide the action, or ``None`` if they may."""
-    # An undo is proposed by a person, in their own name.
-    makers = action.agents if action.undoes else (action.proposed_by, *action.agents)
-    if not denying and person in makers:
-        return f"{person!r} made this call, and no agent decides its own action. Ask a person."
-    approvers = action.decision.approvers if action.decision else None
-    if approvers is not None and person not in approvers:
-        return f"{person!r} may not decide action {action.id}. Its approvers: {', '.join(approvers)}."
-    return None
-
-
 async def approve(
     histories: Histories, id: str, by: str, groups: tuple[str, ...], reason: str | None
 ) -> History:
-    """Approve a pending action."""
-    event = on.Approved(at=histories.now(), by=by, reason=_told(f"Approved by {by}", reason), groups=groups)
-    return await _decide(histories, id, event, groups)
+    """Sign a pending action, which approves it if that makes its quorum. To sign again changes nothing."""
+
+    def step(history: History) -> History:
+        action = history.snapshot()
+        _check_may_decide(action, on.Approved.type, by, groups)
+        decision = action.decision or Decision.ask()
+        people = votes.signers(action, decision, action.repeats)
+        if not any(votes.is_same(by, person) for person in people):
+            people.append(by)
+        elif len(people) < decision.quorum:
+            return history
+        if len(people) < decision.quorum:
+            told = _told(f"Signed by {by}, {len(people)} of {decision.quorum}", reason)
+            return history.then(on.Signed(at=histories.now(), by=by, reason=told, groups=groups))
+        told = _told(f"Approved by {' and '.join(people)}", reason)
+        return history.then(on.Approved(at=histories.now(), by=by, reason=told, groups=groups))
+
+    return await _change(histories, id, step)
 
 
 async def deny(
@@ -100,21 +103,30 @@ async def edit(
     """Replace a pending action with a proposal that has other inputs, and that ``by`` approves."""
     while True:
         history = await histories.get(id)
-        action = history.snapshot()
-        _check_may_decide(action, on.Approved.type, by, groups)
-        edited = unmask(json.loads(freeze(inputs, [])), action.shown_inputs, action.inputs)
-        if canonical(edited) == canonical(action.inputs):
+        new = edited(histories, history, by, groups, inputs, find_tool(history))
+        if new is None:
             return await approve(histories, id, by, groups, reason)
-        checked = check_edit(history, edited, find_tool(history))
-        if checked.problem:
-            raise InputError(checked.problem)
-        new = _replacement(histories, history, checked, by, groups)
         why = redact(_told(f"{by} edited the inputs, which made action {new.id}", reason), new.inputs.secrets)
         old = history.then(on.Replaced(at=histories.now(), by=by, reason=why, replaced_by=new.id))
         try:
             return await histories.save(new, replaced=old)
         except ConflictError:
             continue
+
+
+def edited(
+    histories: Histories, history: History, by: str, groups: tuple[str, ...], inputs: Any, tool: Tool | None
+) -> History | None:
+    """The unsaved proposal that an edit makes, or ``None`` if it changes nothing. Else ``InputError``."""
+    action = history.snapshot()
+    _check_may_decide(action, on.Approved.type, by, groups)
+    values = unmask(json.loads(freeze(inputs, [])), action.shown_inputs, action.inputs)
+    if canonical(values) == canonical(action.inputs):
+        return None
+    checked = check_edit(history, values, tool)
+    if checked.problem:
+        raise InputError(checked.problem)
+    return _replacement(histories, history, checked, by, groups)
 
 
 def _replacement(
@@ -134,6 +146,7 @@ def _replacement(
         retries=None,
         edited_by=by,
         groups=groups,
+        over_budgets=votes.over_budgets(old.snapshot().decision) or None,
         expires_at=old.expires_at,
     )
     new = History.of([proposal])
@@ -164,7 +177,7 @@ def _check_may_decide(action: Action, event: str, by: Any, groups: tuple[str, ..
     _check_named(by)
     if action.phase not in MOVES[event]:
         raise wrong_phase(action, event.partition("_")[0], *MOVES[event])
-    if problem := why_not(action, by, groups, denying=event == on.Denied.type):
+    if problem := votes.why_not(action, action.decision, by, groups, denying=event == on.Denied.type):
         raise ApprovalError(problem)
 
 

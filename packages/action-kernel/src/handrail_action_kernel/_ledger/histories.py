@@ -9,6 +9,7 @@ from .._actions import events as on
 from .._actions.action import Action
 from .._actions.history import History
 from .._base.errors import ActionNotFoundError, ConflictError, LeaseHeldError
+from .._gate.tracker import Tracker
 from .._store.store import Store
 from .._store.transaction import Transaction
 from .streams import PREFIX, read, write
@@ -20,6 +21,8 @@ class Histories:
     def __init__(self, store: Store, clock: Callable[[], datetime]) -> None:
         self.store = store
         self.now = clock
+        self.tracker: Tracker | None = None
+        """Of the gate's policy files, if there are any."""
         self.on_unknown: Callable[[History], Awaitable[None]] | None = None
 
     async def find(self, id: str) -> History | None:

@@ -16,13 +16,16 @@ from .._actions.contract import check_choice
 from .._actions.history import History
 from .._actions.phases import NEED_A_PERSON, PHASES
 from .._base.blocking import block_on
-from .._base.errors import DeclarationError
+from .._base.errors import DeclarationError, InputError
+from .._gate import votes
+from .._gate.protocol import Gate
 from .._store.location import default_store
 from .._store.query import Query
 from .._store.rows import Event
 from .._store.store import Store
 from .._tools.tool import Tool
 from . import approvals, finding, watching
+from .approving import Approval, approval_of, refusal
 from .histories import Histories
 from .streams import PREFIX, read_many
 
@@ -34,6 +37,9 @@ class Ledger:
 
     With no ``store``, it opens the commands': ``HANDRAIL_STORE``, else a file in the user's state folder.
     """
+
+    _gate: Gate | None = None
+    _gate_timeout = 10.0
 
     def __init__(self, store: StoreLike = None, *, clock: Callable[[], datetime] | None = None) -> None:
         if clock is not None and not callable(clock):
@@ -135,7 +141,27 @@ class Ledger:
 
     def why_not(self, action: Action, person: str, groups: Iterable[str] = ()) -> str | None:
         """Why ``person`` may not approve or settle the action, or ``None`` if they may."""
-        return approvals.why_not(action, person, _names(groups))
+        return votes.why_not(action, action.decision, person, _names(groups))
+
+    async def approval(self, action: Action) -> Approval:
+        """Who has signed an action, what its rules read, and what is left of its budgets."""
+        return await approval_of(self._histories, action)
+
+    async def check_edit(
+        self, action_id: str, *, inputs: Any, approver_id: str, groups: Iterable[str] = ()
+    ) -> str | None:
+        """Why the schema or the policy would refuse these inputs for a pending action. It records nothing.
+
+        It raises as ``approve`` would if the person may not decide the action now.
+        """
+        old = await self._histories.get(action_id)
+        try:
+            new = approvals.edited(
+                self._histories, old, approver_id, _names(groups), inputs, self._tool_of(old)
+            )
+        except InputError as error:
+            return str(error)
+        return await refusal(self._histories, self._gate, old, new, self._gate_timeout) if new else None
 
     async def approve(
         self,
@@ -146,7 +172,11 @@ class Ledger:
         inputs: Any = None,
         groups: Iterable[str] = (),
     ) -> Action:
-        """Approve a pending action. Other ``inputs`` make and return a new one, which meets the gate anew."""
+        """Sign a pending action. It stays pending until as many people have as its quorum needs.
+
+        Other ``inputs`` make and return a new action, which meets the gate anew with this one signature.
+        ``groups`` are those that the person is in.
+        """
         who = approver_id, _names(groups)
         if inputs is None:
             return (await approvals.approve(self._histories, action_id, *who, reason)).snapshot()

@@ -1,13 +1,20 @@
-"""A policy held against calls that do not run: one call rule by rule, or all that a ledger has."""
+"""A policy held against one call that does not run, rule by rule."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
+from .._actions import events as on
 from .._actions.contract import NEEDS_A_PERSON, NEVER
-from .._actions.decision import Decision
+from .._actions.decision import Balance, Decision
+from .._base.json import parse
+from .._gate.facts import Facts, Recalled
+from .._gate.tracked import ONCE, Lookup
+from .._gate.tracker import IN_DOUBT, NOT_SET, Tracker
+from .._policy.said import listening
 
 if TYPE_CHECKING:
     from .._actions.action import Action
@@ -15,6 +22,7 @@ if TYPE_CHECKING:
     from .ledger import Ledger
 
 _PAGE = 200
+_NO_VALUE = (NOT_SET, IN_DOUBT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +30,7 @@ class Answer:
     """What one rule says to a call. ``problem`` is why its condition failed, if it did."""
 
     id: str
+    path: str
     line: int
     decision: str
     when: str | None
@@ -29,44 +38,106 @@ class Answer:
     problem: str | None
 
 
-def answers(policy: Policy, call: Action) -> list[Answer]:
-    """The answer of each rule that names the call's tool, the strictest first."""
+def answers(policy: Policy, call: Action, facts: Facts) -> list[Answer]:
+    """The answer of each rule that names the call's tool: file by file, and in each the strictest first."""
     found = []
-    for rule in policy._rules_for(call.tool):
-        outcome = True if rule.condition is None else rule.condition.judge(call)
-        when = rule.condition.source if rule.condition else None
-        problem = outcome if isinstance(outcome, str) else None
-        found.append(Answer(rule.id, rule.line, rule.decision.verdict, when, outcome is True, problem))
+    for book in policy.rulebooks:
+        for rule in book.plan(call.tool).rules:
+            with listening(facts.said):
+                outcome = book.judge(rule, call, facts)
+            found.append(
+                Answer(
+                    id=rule.id,
+                    path=rule.node.path,
+                    line=rule.node.line,
+                    decision=rule.decision.verdict,
+                    when=rule.condition.source if rule.condition else None,
+                    matches=outcome is True,
+                    problem=outcome if isinstance(outcome, str) else None,
+                )
+            )
     return found
 
 
-def enforced(policy: Policy, call: Action) -> Decision:
+def enforced(policy: Policy, call: Action, facts: Facts) -> Decision:
     """What a kernel would decide with this policy, were it not in observe mode."""
-    return _under_trust(policy._decide(call), call)
+    return _under_trust(policy.enforced(call, facts), call)
 
 
-def recorded(action: Action) -> Decision | None:
-    """The decision in the ledger; from observe mode, the one that would have held."""
-    decision = action.decision
-    if decision is None or decision.observed is None:
-        return decision
+def recorded(decision: Decision, action: Action) -> Decision:
+    """A decision from the ledger; from observe mode, the one that would have held."""
     verdict: Any = decision.observed
+    if verdict is None:
+        return decision
     return _under_trust(replace(decision, verdict=verdict), action)
 
 
-async def past_actions(kernel: Ledger, **filters: Any) -> AsyncIterator[Action]:
+def recorded_facts(tracker: Tracker, action: Action) -> Facts:
+    """The facts that the action's last decision recorded. What it did not read counts as not set."""
+    judged = [event for event in action.events if isinstance(event, on.Judged) and event.decision]
+    decision = action.decision
+    assert decision
+    read = decision.facts or {}
+    memory = {
+        definition: _recalled(f"memory.{tracker.names[definition]}", read, lookup)
+        for definition, lookup in tracker.lookups(action).items()
+        if definition != ONCE
+    }
+    facts = Facts(now=judged[-1].at, said=recorded_said(action), memory=memory)
+    spent = {balance.account: balance for balance in decision.budgets}
+    budgets = {
+        definition: _as_found(wanted, spent.get(tracker.names[definition]))
+        for book in tracker.rulebooks
+        for definition, wanted in book.spends(action, facts).items()
+    }
+    return replace(facts, budgets=budgets)
+
+
+def recorded_said(action: Action) -> list[str]:
+    """The user's messages if they were kept, and each value that a decision found in them."""
+    said: list[str] = []
+    for event in action.events:
+        if isinstance(event, on.Noted):
+            said += event.said
+        elif isinstance(event, on.Judged) and event.decision:
+            read = event.decision.facts or {}
+            said += [str(parse(name[5:])) for name in read if name.startswith("said(") and read[name]]
+    return said
+
+
+async def past_actions(ledger: Ledger, **filters: Any) -> AsyncIterator[Action]:
     """The ledger's actions, newest first, with one page in memory."""
     before = None
-    while page := await kernel.actions(limit=_PAGE, before=before, **filters):
+    while page := await ledger.actions(limit=_PAGE, before=before, **filters):
         for action in page:
             yield action
         before = page[-1].id
+
+
+def _recalled(name: str, read: Any, lookup: Lookup) -> Recalled:
+    entries = {parse(label[len(name) + 1 :]): read[label] for label in read if label.startswith(f"{name}[")}
+    whole = read.get(name, NOT_SET)
+    if None in (lookup.keys or ()):
+        entries[None] = whole
+    problem = "it was when the call was decided"
+    return Recalled(
+        entries={key: value for key, value in entries.items() if value not in _NO_VALUE},
+        doubts={key: problem for key, value in entries.items() if value == IN_DOUBT},
+        problem=problem if whole == IN_DOUBT else None,
+    )
+
+
+def _as_found(wanted: Balance, found: Balance | None) -> Balance:
+    if found is None:
+        return wanted
+    left = max(Decimal(0), wanted.max - found.spent)
+    return replace(wanted, by=found.by, spent=found.spent, left=left, more=found.more, more_at=found.more_at)
 
 
 def _under_trust(decision: Decision, call: Action) -> Decision:
     level = call.contract.required_level
     if level >= NEVER:
         return Decision.deny("Trust level 5 overrides every policy")
-    if level == NEEDS_A_PERSON and decision.verdict == "allow":
-        return Decision.ask("Trust level 4 overrides an allow", rule=decision.rule)
+    if level == NEEDS_A_PERSON and decision.verdict in ("allow", "abstain"):
+        return replace(decision, verdict="ask", reason="Trust level 4 always needs a person")
     return decision

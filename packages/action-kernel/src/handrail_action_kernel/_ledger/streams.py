@@ -13,11 +13,13 @@ from .._actions.history import History
 from .._actions.phases import MOVES, Phase
 from .._base.errors import ActionNotFoundError, ConflictError
 from .._base.json import parse
+from .._gate.tracked import Note
 from .._store.errors import DamagedError, damaged
 from .._store.listing import Listing, inputs_digest
 from .._store.rows import Event, Lease, NewEvent, stamp
 from .._store.texts import text_digest
 from .._store.transaction import Reader, Transaction
+from .tracking import track
 
 PREFIX = "action/"
 logger = logging.getLogger("handrail_action_kernel")
@@ -65,8 +67,12 @@ def write(
     outlives_process: bool = False,
     release: Lease | None = None,
     evict: bool = False,
+    learnt: Sequence[Note] = (),
 ) -> None:
-    """Add the unsaved events, or raise ``ConflictError``. The options are ``Transaction.write_action``'s."""
+    """Add the unsaved events, with what they do to budgets and memory, or raise ``ConflictError``.
+
+    ``learnt`` is what memory takes from the tool's result. The other options are ``write_action``'s.
+    """
     if not history.saved:
         _link_back(tx, history.proposal)
     phase: Phase = "proposed"
@@ -86,6 +92,8 @@ def write(
         release=release,
         evict=evict,
     )
+    for event in history.events[history.saved :]:
+        track(tx, history, event, learnt)
 
 
 def digest_of_inputs(history: History) -> str:
@@ -126,6 +134,8 @@ def _to_stored(history: History, event: on.ActionEvent, phase: Phase) -> NewEven
     if isinstance(event, on.Proposed | on.Redeclared):
         texts = [event.declaration.text]
         data.update(tool=event.declaration.name, declared=text_digest(event.declaration.text))
+    elif isinstance(event, on.Judged):
+        texts = event.texts
     return NewEvent(event.type, data, event.by, event.at, sealed, _listing(history, event, data), texts)
 
 

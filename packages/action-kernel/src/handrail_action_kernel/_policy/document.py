@@ -42,6 +42,13 @@ def pasted(text: str) -> str:
     return " ".join(advice for pattern, advice in _PASTED.items() if re.search(pattern, text))
 
 
+def suggest(word: str, known: Collection[str], cutoff: float = 0.6) -> str | None:
+    """The known word that may have been meant."""
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(word, known, n=1, cutoff=cutoff)), None)
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     """A scalar's text as it was typed, a list, or a mapping. ``size`` counts what aliases repeat."""
@@ -73,6 +80,17 @@ class Node:
             raise self.error(f"{what} is {word!r}. Write one of: {', '.join(choices)}.")
         return word.lower()
 
+    def flag(self, what: str) -> bool:
+        return self.choice(what, ("true", "false", "yes", "no")) in ("true", "yes")
+
+    def entries(self, what: str, sample: str) -> dict[str, Node]:
+        """A mapping whose keys are the writer's own names."""
+        if self.is_empty:
+            return {}
+        if not isinstance(self.value, dict):
+            raise self.error(f"{what} must be a mapping from names, as in `{sample}`.")
+        return self.value
+
     def items(self, what: str) -> list[Node]:
         if self.is_empty:
             return []
@@ -101,10 +119,8 @@ class Node:
             raise self.error(f"{what} must be a mapping. Its keys are: {', '.join(known)}.")
         for key, node in self.value.items():
             if key not in known:
-                from difflib import get_close_matches
-
-                close = get_close_matches(key.lower(), known, n=1)
-                fix = f"Did you mean {close[0]!r}?" if close else f"The keys are: {', '.join(known)}."
+                close = suggest(key.lower(), known)
+                fix = f"Did you mean {close!r}?" if close else f"The keys are: {', '.join(known)}."
                 raise node.error(f"unknown key {key!r} in {what}. {fix}")
         for key in required:
             if key not in self.value:

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 from .._actions.decision import Decision
-from .document import MAX_BYTES, PolicyError, parse
-from .rules import VERDICTS, Rule, read_example, read_rules
+from .._gate.facts import Facts
+from .._gate.verdicts import strictest_of
+from .._store.texts import text_digest
+from .document import PolicyError, parse
+from .examples import run_example
+from .files import Loader, read_source
+from .reading import Place
+from .rulebook import SECTIONS, Rulebook
 
 if TYPE_CHECKING:
     from .._actions.action import Action
-    from .._gate.facts import Facts
 
 StrPath = str | os.PathLike[str]
 
@@ -24,31 +28,26 @@ StrPath = str | os.PathLike[str]
 class Policy:
     """A gate read from YAML. Among the rules that match a call, deny beats ask beats allow.
 
-    Make one with ``from_file``, ``from_yaml`` or ``allow_all``. ``path`` is its file, or None.
+    Make one with ``from_file``, ``from_yaml`` or ``allow_all``. ``path`` is its file, or None, and ``files``
+    also has those that it extends.
     """
 
     def __init__(
         self, source: str | bytes, path: StrPath | None, root: StrPath | None, observe: bool
     ) -> None:
-        self.path = None if path is None else Path(path).absolute()
-        self.files = [self.path] if self.path else []
-        document = parse(source, "<policy>" if path is None else os.fspath(path))
-        fields = document.fields("the policy", ("default", "mode", "rules", "examples"))
-        mode = fields["mode"].choice("'mode'", ("enforce", "observe")) if "mode" in fields else "enforce"
-        self._observe = observe or mode == "observe"
-        self._default = fields["default"].choice("'default'", VERDICTS) if "default" in fields else "deny"
-        rules, examples = (fields[k].items(repr(k)) if k in fields else [] for k in ("rules", "examples"))
-        self._rules = read_rules(rules, "" if root is None else os.path.abspath(root))
-        self._examples = [read_example(node) for node in examples]
-        self._exact: dict[str, list[int]] = defaultdict(list)
-        self._globs: list[tuple[str, int]] = []
-        for position, rule in enumerate(self._rules):
-            for name in rule.tools:
-                if any(mark in name for mark in "*?["):
-                    self._globs.append((name, position))
-                self._exact[name].append(position)
-        self._rules_for = lru_cache(maxsize=4096)(self._find_rules)
-        self._check_examples()
+        loader = Loader("" if root is None else os.path.abspath(root))
+        own = loader.load(source, None if path is None else os.fspath(path))
+        self.path = own.path
+        self.files: Sequence[Path] = loader.paths
+        self.rulebooks: Sequence[Rulebook] = [*own.bases, own.rulebook]
+        self._loaded = loader.files
+        self._observe = observe
+        for file in loader.files:
+            books = [*file.bases, file.rulebook]
+            for steps in file.examples:
+                from .rehearsal import Rehearsal
+
+                run_example(steps, Rehearsal(partial(_enforced, books), books))
 
     @classmethod
     def from_file(cls, path: StrPath, *, root: StrPath | None = None, observe: bool = False) -> Self:
@@ -58,8 +57,7 @@ class Policy:
         call is allowed and the decision that would have held is recorded.
         """
         try:
-            with open(path, "rb") as file:
-                source = file.read(MAX_BYTES + 1)
+            source = read_source(os.fspath(path))
         except OSError as error:
             problem = f"cannot read the policy: {error.strerror}. `handrail-gate init` writes one."
             raise PolicyError(problem, os.fspath(path)) from None
@@ -79,69 +77,83 @@ class Policy:
         return cls.from_yaml("rules: [{id: allow-all, tools: '*', decision: allow}]")
 
     def decide(self, action: Action, facts: Facts) -> Decision:
-        """The verdict on an action."""
-        return self(action)
+        """The verdict on an action. A kernel gathers ``facts``."""
+        if self._observe:
+            return _observed(self.enforced(action, facts))
+        if len(self.rulebooks) == 1 and not self.rulebooks[0].observes:
+            return self.rulebooks[0].decide(action, facts)
+        return _together(self.rulebooks, action, facts, honours_mode=True)
+
+    def enforced(self, action: Action, facts: Facts) -> Decision:
+        """The verdict that holds without observe mode."""
+        return _enforced(self.rulebooks, action, facts)
 
     def __call__(self, action: Action) -> Decision:
-        decision = self._decide(action)
-        if not self._observe:
-            return decision
-        reason = f"Observe mode; the policy says {decision.verdict}: {decision.reason}"
-        return Decision(verdict="allow", reason=reason, rule=decision.rule, observed=decision.verdict)
+        """The verdict on an action alone. With no kernel to fetch them, memory and budgets deny."""
+        return self.decide(action, Facts())
 
     def always_denies(self, tool: str) -> bool:
         """Whether the name alone is enough to deny every call, so that a model need not see the tool."""
-        rules = self._rules_for(tool)
-        denying = [rule for rule in rules if rule.decision.verdict == "deny"]
-        outright = any(rule.condition is None for rule in denying)
-        return not self._observe and (outright or (self._default == "deny" and len(denying) == len(rules)))
+        return not self._observe and any(
+            book.always_denies(tool) for book in self.rulebooks if not book.observes
+        )
+
+    def reads_said(self, tool: str) -> bool:
+        """Whether a rule for the tool needs the user's messages."""
+        return any(book.needs(tool).said for book in self.rulebooks)
+
+    def check_tools(self, tools: Mapping[str, Mapping[str, Any] | None], *, strict: bool = True) -> None:
+        """Raise ``PolicyError`` where the policy does not fit these tools, given with their input schemas.
+
+        Unless ``strict``, that is only for a limit that misses a tool by a slip in its name.
+        """
+        from .fit import misfits
+
+        if problems := misfits(self._loaded, tools, strict=strict):
+            first, *others = problems
+            first.args = ("\n".join(map(str, [first, *others])),)
+            raise first
 
     def __repr__(self) -> str:
-        return f"<Policy {self.path or 'from text'}: {len(self._rules)} rules, default {self._default}>"
-
-    def _find_rules(self, tool: str) -> tuple[Rule, ...]:
-        """The rules that name the tool, the strictest first."""
-        positions = {*self._exact.get(tool, ()), *(n for glob, n in self._globs if fnmatchcase(tool, glob))}
-        rules = [self._rules[n] for n in sorted(positions)]
-        return tuple(sorted(rules, key=lambda rule: -VERDICTS.index(rule.decision.verdict)))
-
-    def _decide(self, action: Action) -> Decision:
-        held: Decision | None = None
-        for rule in self._rules_for(action.tool):
-            outcome = True if rule.condition is None else rule.condition.judge(action)
-            if outcome is False:
-                continue
-            if outcome is not True:
-                return Decision.deny(f"The condition of rule {rule.id!r} failed: {outcome}", rule=rule.id)
-            if rule.decision.verdict == "deny":
-                return rule.decision
-            if held is None:
-                held = rule.decision
-            elif rule.decision.verdict == "ask":
-                held = _both_ask(held, rule.decision)
-        if held is None:
-            reason = f"No rule matches this call of {action.tool!r}, and the default is {self._default}"
-            return Decision(verdict=cast(Any, self._default), reason=reason)
-        if held.approvers == ():
-            return Decision.deny(f"The rules that ask share no approver: {held.reason}", rule=held.rule)
-        return held
-
-    def _check_examples(self) -> None:
-        for example in self._examples:
-            got = self._decide(example.call)
-            if got.verdict != example.expect or example.rule not in (None, got.rule):
-                wanted = example.expect + (f" by rule {example.rule!r}" if example.rule else "")
-                source = f"rule {got.rule!r}" if got.rule else "the default"
-                raise example.node.error(
-                    f"the example for {example.call.tool!r} expects {wanted}, but gets {got.verdict} "
-                    f"from {source} ({got.reason}). Change the rules or the example."
-                )
+        rules, own = sum(len(book.rules) for book in self.rulebooks), self.rulebooks[-1]
+        return f"<Policy {self.path or 'from text'}: {rules} rules, default {own.default}>"
 
 
-def _both_ask(first: Decision, second: Decision) -> Decision:
-    approvers = first.approvers if second.approvers is None else second.approvers
-    if first.approvers is not None and approvers is not None:
-        approvers = tuple(name for name in first.approvers if name in approvers)
-    waits = [wait for wait in (first.expires_in, second.expires_in) if wait is not None]
-    reason = f"{first.reason}; {second.reason}"
-    return replace(first, reason=reason, approvers=approvers, expires_in=min(waits, default=None))
+def stored_policy(texts: Sequence[str], root: StrPath | None = None) -> Policy:
+    """The policy whose files had these texts, the outermost first."""
+    policy = Policy.allow_all()
+    place = Place("" if root is None else os.path.abspath(root))
+    policy.rulebooks = [
+        Rulebook(text, parse(text, f"<policy {text_digest(text)[:8]}>").fields("the policy", SECTIONS), place)
+        for text in texts
+    ]
+    return policy
+
+
+def _enforced(books: Sequence[Rulebook], action: Action, facts: Facts) -> Decision:
+    return _together(books, action, facts, honours_mode=False)
+
+
+def _together(books: Sequence[Rulebook], action: Action, facts: Facts, *, honours_mode: bool) -> Decision:
+    """Each file decides alone. One that extends others and abstains leaves their verdict as it is."""
+    decisions = []
+    for book in books:
+        decision = book.decide(action, facts)
+        if book.is_extension and decision.verdict == "abstain":
+            decision = replace(decision, verdict="allow")  # Among equals, the first holds.
+        elif honours_mode and book.observes:
+            decision = _observed(decision)
+        decisions.append(decision)
+    return strictest_of(decisions)
+
+
+def _observed(decision: Decision) -> Decision:
+    return Decision(
+        verdict="allow",
+        reason=f"Observe mode; the policy says {decision.verdict}: {decision.reason}",
+        rule=decision.rule,
+        observed=decision.verdict,
+        keep_output=decision.keep_output,
+        facts=decision.facts,
+        policies=decision.policies,
+    )

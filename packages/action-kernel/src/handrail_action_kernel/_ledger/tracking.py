@@ -1,0 +1,102 @@
+"""What an action's events do to budgets and memory, in the transaction that writes them.
+
+All that is needed for it is in the action's own history, so any process can settle or approve without a gate.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+from fnmatch import fnmatchcase
+
+from .._actions import events as on
+from .._actions.history import History
+from .._gate import budgets, memory, votes
+from .._gate.tracked import Note, has_session
+from .._gate.tracker import Tracker, covering
+from .._store.holder import is_dead
+from .._store.transaction import Reader, Transaction
+
+
+def track(tx: Transaction, history: History, event: on.ActionEvent, learnt: Sequence[Note]) -> None:
+    """Do what one new event of ``history`` implies. ``learnt`` is what was made of the tool's result."""
+    if isinstance(event, on.Claimed):
+        allowed = history.last(on.Allowed)
+        if allowed and allowed.decision and allowed.decision.budgets:
+            whose = history.proposal
+            budgets.charge(tx, allowed.decision.budgets, event.at, action_id=whose.id, user_id=whose.user_id)
+    elif isinstance(event, on.Outcome | on.SettledNotHappened):
+        _track_outcome(tx, history, event, learnt)
+    elif isinstance(event, on.Approved):
+        _cover(tx, history, history.last(on.Asked), event.at)
+    elif isinstance(event, on.Allowed) and history.proposal.edited_by and not history.last(on.Asked):
+        _cover(tx, history, event, event.at)
+
+
+def learn(tracker: Tracker | None, history: History, outcome: on.Outcome) -> list[Note]:
+    """What the tool's result adds to memory, beyond what the claim has noted."""
+    if tracker is None or not isinstance(outcome, on.Completed):
+        return []
+    if not any(note.awaits_result for note in _noted(history)) or (
+        outcome.reason and outcome.payload is None
+    ):
+        return []
+    return tracker.notes(history.snapshot(), outcome.at, outcome.payload, has_result=True)
+
+
+def abandoned(reader: Reader, tools: Sequence[str]) -> list[str]:
+    """Calls of these tools whose process has died unnoticed, and so have yet to leave their memory."""
+    rows = reader.sql.rows(
+        f"SELECT name, tool, holder, expires > {reader.sql.now} FROM handrail_streams "
+        "WHERE kind = 'action' AND phase = 'executing' AND phase <> 'completed'"
+    )
+    return [
+        name.partition("/")[2]
+        for name, tool, holder, is_current in rows
+        if any(tool == each or fnmatchcase(tool, each) for each in tools)
+        and (not is_current or is_dead(holder))
+    ]
+
+
+def _track_outcome(tx: Transaction, history: History, event: on.ActionEvent, learnt: Sequence[Note]) -> None:
+    notes = _noted(history)
+    was_lost = history.last(on.Interrupted) is not None
+    is_bad_output = isinstance(event, on.Failed) and event.bad_output
+    if isinstance(event, on.Completed):
+        if was_lost:
+            memory.clear_marks(tx, notes, history.id)
+        by_name = {note.name: note for note in learnt}
+        _remember(tx, history, [by_name.get(note.name, note) for note in notes], event.at)
+    elif isinstance(event, on.Interrupted) or is_bad_output:
+        _remember(tx, history, notes, event.at)
+    elif _did_nothing(history, event):
+        if was_lost:
+            memory.clear_marks(tx, notes, history.id)
+        decisions = [each.decision for each in history.events if isinstance(each, on.Allowed)]
+        if any(decision and decision.budgets for decision in decisions):
+            budgets.give_back(tx, history.id)
+
+
+def _did_nothing(history: History, event: on.ActionEvent) -> bool:
+    if isinstance(event, on.Released):
+        return not (history.last(on.Interrupted) or history.last(on.Suspended))
+    return isinstance(event, on.Failed | on.SettledNotHappened) and not history.is_partial
+
+
+def _cover(tx: Transaction, history: History, asked: on.Judged | None, now: datetime) -> None:
+    if asked and asked.decision and any(ask.once for ask in asked.decision.asks):
+        action = history.snapshot()
+        if has_session(action):
+            people = " and ".join(votes.signers(action, asked.decision))
+            _remember(tx, history, covering(asked.decision, action, people), now)
+
+
+def _noted(history: History) -> list[Note]:
+    claimed = history.last(on.Claimed)
+    return [Note(**note) for note in claimed.notes] if claimed and claimed.notes else []
+
+
+def _remember(tx: Transaction, history: History, notes: Sequence[Note], now: datetime) -> None:
+    if notes:
+        user_id, secrets = history.proposal.user_id, history.inputs.secrets
+        memory.remember(tx, notes, now, action_id=history.id, user_id=user_id, secrets=secrets)
