@@ -119,6 +119,12 @@ async def test_a_model_that_reads_no_pdf_says_so_and_the_session_goes_on(agent, 
     assert all(isinstance(message["content"], str) for message in provider.last["messages"])
 
 
+async def test_a_server_that_refuses_a_pdf_gets_the_file_named_in_its_error(agent, provider):
+    provider.plays(failure("Unknown part type: file"))
+    with pytest.raises(ProviderError, match=r"Unknown part type.*cannot take a PDF file such as 'a\.pdf'"):
+        await agent().run("Read", files=[PDF])
+
+
 def test_a_file_is_told_by_its_content(tmp_path):
     (tmp_path / "scan").write_bytes(CONTENT)
     (tmp_path / "saved.csv").write_bytes(codecs.BOM_UTF8 + "é;1\r\n".encode())

@@ -191,6 +191,7 @@ USE = {"type": "tool_use", "id": "a", "name": "book", "input": {}}
         ),
         ("chat", response({"choices": []})),
         ("chat", response("\n\n")),
+        ("chat", says('<tool_call>\n{"name": "book", "arguments": {}}\n</tool_call>')),
         ("chat", says("Let me look.", "tool_calls")),
         ("chat", says("", reasoning_content='<tool_call>{"name": "book"}</tool_call>')),
         ("chat", calls("book", {}, finish="abort")),

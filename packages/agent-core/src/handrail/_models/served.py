@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 
 import anyio
 
-from handrail._base.errors import ConfigurationError, HandrailError
-from handrail._base.messages import Message, ModelRequest, Reply
+from handrail._base.errors import ConfigurationError, ContextOverflowError, HandrailError
+from handrail._base.messages import Message, ModelRequest, Reply, UserMessage
 from handrail._connectors.connector import Connector
 from handrail._models.apis import first_api, other_api
 from handrail._models.endpoint import Endpoint
@@ -130,6 +130,10 @@ class ServedModel:
                 f"The agent has {len(request.tools)} tools, which is more than {self.name} takes. Give it "
                 f"fewer, or move some into skills or sub-agents. ({error})"
             )
+        pdfs = [f.name for m in request.messages if type(m) is UserMessage for f in m.files if f.is_pdf]
+        if pdfs and error.blames == "media" and not isinstance(error, ContextOverflowError):
+            advice = f"If {self.name} cannot take a PDF file such as {pdfs[-1]!r}, send its text instead."
+            error.args = (f"{error} ({advice})",)
         return error
 
     async def aclose(self) -> None:

@@ -215,6 +215,8 @@ class ChatReader(Reader):
                 return reason
             if reason in _CALLED and not turn.calls:
                 return f"{reason}, with no call"
+        if self._tool_names and not turn.calls and _CALL_MARKUP.match(turn.text.lstrip()):
+            return "a call as text; switch on the server's tool parser, or use tool_calling='constrained'"
         if is_empty:
             thought = self._thoughts.block + "".join("".join(pieces) for pieces in self._reasoning.values())
             if _CALL_MARKUP.search(thought):
