@@ -148,8 +148,9 @@ async def test_a_server_that_is_only_slow_is_kept(tmp_path):
 async def test_a_server_that_cannot_start_again_fails_the_call(tmp_path):
     plain = Plain(tmp_path)
     async with relay_agent(tools=[MCPServer(plain.command)]) as agent:
-        await outcome(agent, what="die")
+        await outcome(agent)
         (tmp_path / "plan.json").unlink()
+        await outcome(agent, what="die")
         assert "did not reach the tool" in await refusal(agent, "act")
 
 

@@ -13,6 +13,7 @@ from handrail._journal.state import CHARS_PER_TOKEN, size_of
 from handrail._models.prices import attributed
 from handrail._run import instructions as _instructions
 from handrail._run.compaction import FULL, compact
+from handrail._run.equipment import served_tools
 from handrail._run.middleware import through
 from handrail._run.scope import Scope
 from handrail._tracing import spans as traces
@@ -73,7 +74,8 @@ async def _ask_without_refused_content(scope: Scope, error: ProviderError) -> Re
 async def update_tools(scope: Scope) -> None:
     """Stage which tools are on offer, if they are not the ones that the model last saw."""
     talk = scope.state.conversation
-    if tuple(talk.skills) != scope.equipment.skills:
+    served = await served_tools(scope.blueprint)
+    if (tuple(talk.skills), served) != (scope.equipment.skills, scope.equipment.served):
         await scope.equip()
     before, now = talk.tools, scope.equipment.toolbox.versions
     if before == now:
@@ -114,6 +116,8 @@ def _compact(scope: Scope, tokens: int) -> bool:
 async def _update_instructions(scope: Scope) -> None:
     blueprint, talk = scope.blueprint, scope.state.conversation
     text = await blueprint.instructions.render(scope.template, scope.context)
+    for server in blueprint.servers:
+        text = "\n\n".join(filter(None, [text, server._instructions]))
     if library := blueprint.library:
         pinned = [skill for skill, _ in library.loaded(talk.pinned_skills)]
         text = compose_instructions(f"{text}\n\n{library.catalog()}".lstrip(), pinned)
