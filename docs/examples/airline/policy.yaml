@@ -11,6 +11,10 @@ remember:
   reservation:
     tools: [get_reservation_details, book_reservation, cancel_reservation, update_reservation_*]
     key: result.reservation_id
+  new_cabin:  # The airline's system goes on showing the old cabin after a change.
+    tools: [update_reservation_flights]
+    key: inputs.reservation_id
+    value: inputs.cabin
   changed:
     tools: [update_reservation_flights, cancel_reservation]
     key: inputs.reservation_id
@@ -29,16 +33,16 @@ rules:
       update_reservation_flights, update_reservation_baggages, update_reservation_passengers, send_certificate]
     decision: allow
 
-  # The facts come first. A rule that needs one of them would otherwise fail, which also denies.
+  # Where the system checks nothing, the agent must make sure of the facts first.
 
   - id: look-up-the-customer
-    tools: [book_reservation, send_certificate]
+    tools: [book_reservation]
     when: "!(inputs.user_id in memory.customer)"
     decision: deny
     reason: Look up the customer's profile first
 
   - id: look-up-the-reservation
-    tools: [cancel_reservation, update_reservation_*]
+    tools: [cancel_reservation, update_reservation_flights]
     when: "!(inputs.reservation_id in memory.reservation)"
     decision: deny
     reason: Look up the reservation first
@@ -86,7 +90,7 @@ rules:
     tools: [update_reservation_flights]
     when: >-
       cel.bind(booked, memory.reservation[inputs.reservation_id],
-        booked.cabin == 'basic_economy'
+        memory.new_cabin[?inputs.reservation_id].orValue(booked.cabin) == 'basic_economy'
         && inputs.flights.map(f, f.flight_number + f.date).sort()
            != booked.flights.map(f, f.flight_number + f.date).sort())
     decision: deny
@@ -100,7 +104,8 @@ rules:
           booked.flights.filter(kept, kept.flight_number == f.flight_number)
           + (f.flight_number in memory.airports ? [memory.airports[f.flight_number]] : [])),
       cel.bind(legs, known.flatten(),
-        known.all(places, size(places) > 0)
+        inputs.flights.map(f, f.flight_number) != booked.flights.map(f, f.flight_number)
+        && known.all(places, size(places) > 0)
         && !(legs.exists(leg, leg.origin == booked.origin)
              && legs.exists(leg, leg.destination == booked.destination)
              && legs.exists(leg, leg.destination == booked.origin) == (booked.flight_type == 'round_trip')))))
@@ -117,27 +122,33 @@ rules:
 
   - id: bags-are-only-added
     tools: [update_reservation_baggages]
-    when: inputs.total_baggages < memory.reservation[inputs.reservation_id].total_baggages
+    when: >-
+      inputs.total_baggages < 0 || inputs.nonfree_baggages < 0
+      || inputs.reservation_id in memory.reservation
+         && inputs.total_baggages < memory.reservation[inputs.reservation_id].total_baggages
     decision: deny
     reason: Checked bags can be added but not removed
 
   - id: added-bag-allowance
     tools: [update_reservation_baggages]
     when: >-
-      cel.bind(booked, memory.reservation[inputs.reservation_id],
-        inputs.nonfree_baggages < 0
-        || booked.user_id in memory.customer
+      inputs.reservation_id in memory.reservation
+      && cel.bind(booked, memory.reservation[inputs.reservation_id],
+        booked.user_id in memory.customer
         && cel.bind(free_bags, {'regular': {'basic_economy': 0, 'economy': 1, 'business': 2},
                                 'silver':  {'basic_economy': 1, 'economy': 2, 'business': 3},
                                 'gold':    {'basic_economy': 2, 'economy': 3, 'business': 3}}
-                               [memory.customer[booked.user_id].membership][booked.cabin] * size(booked.passengers),
+                               [memory.customer[booked.user_id].membership]
+                               [memory.new_cabin[?inputs.reservation_id].orValue(booked.cabin)] * size(booked.passengers),
              inputs.nonfree_baggages != math.greatest(0, inputs.total_baggages - free_bags)))
     decision: deny
     reason: The customer pays for exactly those bags that are over the free allowance
 
   - id: same-number-of-passengers
     tools: [update_reservation_passengers]
-    when: size(inputs.passengers) != size(memory.reservation[inputs.reservation_id].passengers)
+    when: >-
+      inputs.reservation_id in memory.reservation
+      && size(inputs.passengers) != size(memory.reservation[inputs.reservation_id].passengers)
     decision: deny
     reason: The number of passengers cannot change, and a human agent cannot change it either
 
@@ -157,7 +168,7 @@ rules:
     when: >-
       cel.bind(booked, memory.reservation[inputs.reservation_id],
         now - timestamp(booked.created_at + 'Z') > duration('24h')
-        && booked.cabin != 'business'
+        && memory.new_cabin[?inputs.reservation_id].orValue(booked.cabin) != 'business'
         && booked.insurance != 'yes')
     decision: deny
     reason: >-
@@ -169,11 +180,11 @@ rules:
   - id: who-is-compensated
     tools: [send_certificate]
     when: >-
-      memory.customer[inputs.user_id].membership == 'regular'
+      !(inputs.user_id in memory.customer && memory.customer[inputs.user_id].membership in ['silver', 'gold'])
       && !memory.reservation.exists(id, cel.bind(booked, memory.reservation[id],
            booked.user_id == inputs.user_id && (booked.insurance == 'yes' || booked.cabin == 'business')))
     decision: deny
-    reason: A regular member who flies economy without insurance gets no compensation
+    reason: Compensation is only for a customer known to be silver or gold, to be insured or to fly business
 
   - id: amount-of-compensation
     tools: [send_certificate]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Any
 
 from .._actions.action import Action
 from .._actions.decision import Decision
@@ -31,6 +32,12 @@ class Strictest:
 
     def __call__(self, action: Action) -> Decision | Awaitable[Decision]:
         return self.decide(action, Facts())
+
+    def check_tools(self, tools: Mapping[str, Mapping[str, Any] | None], *, strict: bool = True) -> None:
+        """``Policy.check_tools`` for each of the gates that is a policy."""
+        for gate in self.gates:
+            if check_tools := getattr(gate, "check_tools", None):
+                check_tools(tools, strict=strict)
 
     def decide(self, action: Action, facts: Facts) -> Decision | Awaitable[Decision]:
         """The strictest of the gates' decisions."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from .._base.json import dumps
@@ -65,6 +65,8 @@ class Tracked(Protocol):
     digest: str
     names: Mapping[str, str]
     """The name of each definition, after "memory." or "budgets."."""
+    context_read: Collection[str]
+    """The fields of ``context`` that it names."""
 
     def needs(self, tool: str) -> Needs: ...
 

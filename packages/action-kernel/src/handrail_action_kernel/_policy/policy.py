@@ -42,6 +42,7 @@ class Policy:
         self.rulebooks: Sequence[Rulebook] = [*own.bases, own.rulebook]
         self._loaded = loader.files
         self._observe = observe
+        self._fitting: set[str] = set()
         for file in loader.files:
             books = [*file.bases, file.rulebook]
             for steps in file.examples:
@@ -107,12 +108,15 @@ class Policy:
 
         Unless ``strict``, that is only for a limit that misses a tool by a slip in its name.
         """
+        if not strict and tools.keys() == self._fitting:
+            return
         from .fit import misfits
 
         if problems := misfits(self._loaded, tools, strict=strict):
-            first, *others = problems
-            first.args = ("\n".join(map(str, [first, *others])),)
+            first = problems[0]
+            first.args = ("\n".join(dict.fromkeys(map(str, problems))),)
             raise first
+        self._fitting = set(tools)
 
     def __repr__(self) -> str:
         rules, own = sum(len(book.rules) for book in self.rulebooks), self.rulebooks[-1]

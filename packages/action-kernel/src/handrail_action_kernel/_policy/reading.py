@@ -40,6 +40,7 @@ class Reader:
         self.place = place
         self.groups = groups
         self.known: dict[str, Collection[str]] = {"memory": (), "budgets": ()}
+        self.context_read: set[str] = set()
 
     @cached_property
     def _compiler(self) -> Compiler:
@@ -58,6 +59,9 @@ class Reader:
         except ValueError as error:
             raise node.error(f"{what} is not valid: {error}\n{pasted(source)}".strip()) from None
         expression.source = source
+        self.context_read.update(
+            path[1] for path in expression.reads.paths if path[0] == "context" and path[1:]
+        )
         return expression
 
     def approvers(self, node: Node) -> tuple[str, ...]:

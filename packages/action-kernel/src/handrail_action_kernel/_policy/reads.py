@@ -52,6 +52,8 @@ class Reads:
             self.functions.add(function)
         if function in PARSED:
             self.literals += [(function, text) for text in _texts(parts[-1], bound)]
+        if function == "@in" and self._path(parts[1], bound) == ("context",):
+            self.paths.update(("context", name) for name in _texts(parts[0], bound))
         if function in ("@in", "_[_]", "_[?_]"):
             holder, key = parts[::-1] if function == "@in" else parts
             if self._is_one_entry(holder, key, bound):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
@@ -62,6 +62,7 @@ class Rulebook:
         self.memories = reader.known["memory"] = read_memories(fields.get("remember"), reader)
         self.budgets = reader.known["budgets"] = read_budgets(budgets, reader, self.digest)
         self.rules = read_rules(rules, reader, self.digest)
+        self.context_read: Collection[str] = reader.context_read
         names = {each.definition: f"memory.{each.name}" for each in self.memories.values()}
         names |= {each.definition: f"budgets.{each.id}" for each in self.budgets.values()}
         self.names: Mapping[str, str] = names

@@ -67,10 +67,19 @@ def build_folder(
 ) -> tuple[A, Path]:
     """Return the agent that ``make`` builds from a folder's options, and the folder."""
     check_options(options, Options.__annotations__)
-    folder = Path(os.path.expanduser(path))
-    folder = folder.parent if folder.name == AGENT_FILE else folder
+    folder = _folder(path)
     agent, _ = _load(make, folder, options, flags, {}, 0, None)
     return agent, folder
+
+
+def policy_file(path: StrPath) -> Path | None:
+    """Return an agent folder's own policy, if it has one."""
+    return _yaml_file(_folder(path), "policy")
+
+
+def _folder(path: StrPath) -> Path:
+    folder = Path(os.path.expanduser(path))
+    return folder.parent if folder.name == AGENT_FILE else folder
 
 
 def _load(

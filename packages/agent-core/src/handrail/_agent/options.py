@@ -21,6 +21,7 @@ from handrail._run.examples import parse_examples
 from handrail._run.instructions import Instructions, compose_instructions
 from handrail._run.limits import Limits
 from handrail._run.middleware import WrapsModelCalls, WrapsToolCalls, hooks
+from handrail._run.policy_fit import check_policy, with_descendants
 from handrail._tools.foreign import ForeignTool, as_kernel_tool
 from handrail._tools.mcp import MCPServer
 from handrail._tools.skills import SkillLibrary, digest_of, skill_tools
@@ -150,7 +151,7 @@ def assemble(
     sandbox = options.get("sandbox") or Sandbox()
     own_files = [*getattr(gate, "files", ()), *(s.dir for s in skills), *(library.folders if library else ())]
     returns = options.get("returns")
-    return Blueprint(
+    blueprint = Blueprint(
         name=name,
         model=model,
         connector_names=connector_names,
@@ -177,6 +178,8 @@ def assemble(
         on_pending=options.get("on_pending"),
         deps=options.get("deps"),
     )
+    check_policy(gate, (tool for each in with_descendants(blueprint) for tool in each.toolbox.tools.values()))
+    return blueprint
 
 
 def store_for(given: StrPath | Store | None, model: Model) -> Store:

@@ -44,7 +44,7 @@ def delegation_tool(
         agent = dataclasses.replace(blueprint, answer_type=answer_type)
         return await _delegate(agent, call, ctx.action_id, task["task"] if plain else as_text(task))
 
-    return Delegation(
+    tool = Delegation(
         name=name or re.sub(r"[^\w-]+", "_", blueprint.name),
         description=description,
         inputs=inputs if hasattr(inputs, "model_validate") else Schema.build(inputs).to_json_schema(),
@@ -54,6 +54,8 @@ def delegation_tool(
         idempotent=True,
         timeout=None,
     )
+    tool.agent = blueprint
+    return tool
 
 
 async def _delegate(agent: Blueprint, call: Call, action_id: str, task: str) -> Any:

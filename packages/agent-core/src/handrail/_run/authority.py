@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from handrail._connectors.view import ConnectorView
@@ -57,6 +58,12 @@ class Authority:
             ),
             connectors=agent.connectors._narrow(self.connectors, agent.identities, agent.connector_names),
         )
+
+    @cached_property
+    def context_read(self) -> frozenset[str]:
+        """The fields of ``context`` that the policies name."""
+        books = [book for gate in self.gates for book in getattr(gate, "rulebooks", ())]
+        return frozenset(name for book in books for name in book.context_read)
 
     def kernel(self, tools: ToolRegistry, store: Store) -> ActionKernel:
         return ActionKernel(

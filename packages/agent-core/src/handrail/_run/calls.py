@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +49,7 @@ class Call:
             parent=self.parent_id or run.state.called_by,
             agents=run.authority.agents,
             labels={"run_id": run.state.id, "root_run_id": root.id},
-            context=root.start.context,
+            context=self._context(),
             said=root.conversation.said,
         )
         runtime = Runtime(deps=run.deps, extras=self._extras(tool), execute=execute, join=join, is_new=is_new)
@@ -66,6 +66,13 @@ class Call:
             action = await Call(self.run, inner_key(self.key, number), ctx.action_id).make(tool, inputs)
             traces.note_action(span, action, self.run.state.conversation.secrets)
         return action
+
+    def _context(self) -> Mapping[str, Any]:
+        """The root run's context. Of its agent's, which may hold any object, only what a policy names."""
+        root = self.run.root
+        named = self.run.authority.context_read
+        standing = {name: value for name, value in root.blueprint.context.items() if name in named}
+        return standing | dict(root.state.start.context)
 
     def _extras(self, tool: str | Tool) -> dict[str, Any]:
         run = self.run

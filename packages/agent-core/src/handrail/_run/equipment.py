@@ -11,8 +11,9 @@ from handrail._connectors.tools import connector_tools
 from handrail._connectors.view import ConnectorView
 from handrail._run.blueprint import Blueprint
 from handrail._run.middleware import hooks
+from handrail._run.policy_fit import check_policy
 from handrail._tools.toolbox import Toolbox
-from handrail_action_kernel import Tool
+from handrail_action_kernel import GateLike, Tool
 
 log = logging.getLogger("handrail")
 
@@ -31,12 +32,17 @@ async def served_tools(blueprint: Blueprint) -> tuple[Tool, ...]:
     return tuple([tool for server in blueprint.servers for tool in await server._tools()])
 
 
-async def equip(blueprint: Blueprint, connectors: ConnectorView, skills: Sequence[str]) -> Equipment:
+async def equip(
+    blueprint: Blueprint, connectors: ConnectorView, skills: Sequence[str], gates: Sequence[GateLike] = ()
+) -> Equipment:
     """Return the agent's tools and middleware, with those of its servers, connectors and loaded skills."""
     served = await served_tools(blueprint)
     # Names that clash from the start are the host's mistake. A tool that comes later must not end the run.
     first = {tool for server in blueprint.servers for tool in server._first_tools()}
     toolbox = blueprint.toolbox.plus([tool for tool in served if tool in first])
+    if first:  # The other tools were checked when the agent was built.
+        for gate in gates:
+            check_policy(gate, toolbox.tools.values())
     later = {tool.name: tool for tool in served if tool not in first}
     for name in later.keys() & toolbox.tools.keys():
         log.warning("An MCP server's new tool %r is left out, because its name is taken.", name)

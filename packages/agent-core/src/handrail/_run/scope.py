@@ -73,5 +73,5 @@ class Scope:
     async def equip(self) -> None:
         """Gather the tools and middleware that the run has now."""
         skills = self.state.conversation.skills
-        self.equipment = await equip(self.blueprint, self.authority.connectors, skills)
+        self.equipment = await equip(self.blueprint, self.authority.connectors, skills, self.authority.gates)
         self.kernel = self.authority.kernel(self.equipment.toolbox.registry, self.runs.store)

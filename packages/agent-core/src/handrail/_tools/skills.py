@@ -42,6 +42,11 @@ class SkillLibrary:
     def folders(self) -> list[Path]:
         return [entry.dir for entry in self._registry.list()]
 
+    @property
+    def names(self) -> list[str]:
+        """The skills that a model may load."""
+        return [entry.name for entry in self._registry.list() if self._is_open(entry.name)]
+
     def catalog(self) -> str:
         return (
             f"# Skills\n\nWhen one of these fits the task, call {LOAD_TOOL} first and follow it.\n\n"

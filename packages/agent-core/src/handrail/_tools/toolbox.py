@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from handrail._base.errors import ConfigurationError
 from handrail._base.messages import ToolCall, ToolSpec
@@ -11,6 +12,9 @@ from handrail_action_kernel import Tool, ToolRegistry
 
 class Delegation(Tool):
     """The tool that hands work to a sub-agent. It has no effects of its own, but those that it leads to."""
+
+    agent: Any
+    """The sub-agent's blueprint."""
 
 
 def has_effects(tool: Tool) -> bool:
