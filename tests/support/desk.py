@@ -1,29 +1,63 @@
-"""A kernel under a policy, whose tools return or raise what each call says."""
+"""A small refunds desk for agent tests: real tools that note what they did."""
 
-from handrail_action_kernel import ActionKernel, Policy, Tool
-from support.ledger import Clock
+import anyio
+
+from handrail import Agent, Policy, ToolResult, tool
+from handrail.testing import ScriptedModel
+
+POLICY = """
+default: allow
+rules:
+  - {id: large, tools: [refund], when: "inputs.amount > 100", decision: ask, reason: Over 100}
+  - {id: huge, tools: [refund], when: "inputs.amount > 1000", decision: deny, reason: Far too much}
+"""
 
 
-async def _answer(inputs, ctx):
-    if isinstance(ctx.deps, BaseException):
-        raise ctx.deps
-    return ctx.deps
+class Desk:
+    def __init__(self):
+        self.done = []
+
+        @tool(sandbox="read", effects=[])
+        async def lookup(order: str) -> str:
+            """Look up an order."""
+            self.done.append(f"lookup {order}")
+            return f"order {order} exists"
+
+        @tool(sandbox="read", effects=["external_call"])
+        async def refund(amount: int) -> str:
+            """Refund an amount."""
+            self.done.append(f"refund {amount}")
+            return f"refunded {amount}"
+
+        @tool(sandbox="read", effects=["external_call"])
+        async def hang() -> str:
+            """Never return."""
+            self.done.append("hang")
+            await anyio.sleep_forever()
+
+        self.lookup, self.refund, self.hang = lookup, refund, hang
+
+    def agent(self, script, **options):
+        model = script if isinstance(script, ScriptedModel) else ScriptedModel(script)
+        defaults = {"tools": [self.lookup, self.refund, self.hang], "policy": Policy.from_yaml(POLICY)}
+        return Agent.create(model=model, **{**defaults, **options})
 
 
-class Desk(ActionKernel):
-    def __init__(self, policy, store=":memory:", clock=None):
-        self.clock = clock or Clock()
-        self.tools = {}
-        gate = Policy.from_yaml(policy) if isinstance(policy, str) else policy
-        super().__init__(gate, tools=(), store=store, clock=self.clock)
+def steps(*items):
+    """A script that goes by the history alone, so that it holds across restarts and concurrent runs."""
 
-    def tool(self, name, **terms):
-        terms = {"sandbox": "read", "effects": ["external_call"]} | terms
-        return self.tools.setdefault(name, Tool(name=name, execute=_answer, **terms))
+    def script(request):
+        return items[sum(type(message).__name__ == "Reply" for message in request.messages)]
 
-    async def do(self, tool, inputs=None, gives=None, **caller):
-        """The action. The tool returns ``gives``, or raises it."""
-        return await self.call(self.tool(tool), inputs or {}, proposed_by="agent", deps=gives, **caller)
+    return ScriptedModel(script)
 
-    async def phase(self, tool, inputs=None, gives=None, **caller):
-        return (await self.do(tool, inputs, gives, **caller)).phase
+
+def results(model):
+    """The tool results in the last request."""
+    return [message for message in model.requests[-1].messages if isinstance(message, ToolResult)]
+
+
+async def until(condition):
+    with anyio.fail_after(30):
+        while not condition():
+            await anyio.sleep(0.01)

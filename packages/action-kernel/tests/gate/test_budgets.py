@@ -11,7 +11,7 @@ import pytest
 
 from handrail_action_kernel import Ledger, OutcomeUnknown, ToolError, ToolSuspended
 from support import budget_worker
-from support.desk import Desk
+from support.gated import Desk
 from support.ledger import command
 
 pytestmark = pytest.mark.anyio

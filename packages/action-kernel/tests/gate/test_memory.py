@@ -15,7 +15,7 @@ from handrail_action_kernel import (
     strictest,
     tool,
 )
-from support.desk import Desk
+from support.gated import Desk
 
 pytestmark = pytest.mark.anyio
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from handrail_action_kernel import ApprovalError, Decision, Ledger, OutcomeUnknown, Policy, strictest
-from support.desk import Desk
+from support.gated import Desk
 
 pytestmark = pytest.mark.anyio
 

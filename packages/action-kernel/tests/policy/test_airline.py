@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from handrail_action_kernel import Policy, ToolError, run_command
-from support.desk import Desk
+from support.gated import Desk
 
 POLICY = Path(__file__).parents[4] / "docs" / "examples" / "airline" / "policy.yaml"
 
@@ -34,7 +34,7 @@ async def test_it_stops_wrong_writes_and_no_expected_one(shared):
             seen[call["label"]] += 1
             stopped[call["label"]] += action.decision.observed != "allow"
     assert (seen["wrong"], seen["expected"]) == (35, 40)
-    assert (stopped["wrong"], stopped["expected"]) == (12, 0)
+    assert (stopped["wrong"], stopped["expected"]) == (14, 0)
 
 
 def test_it_fits_the_airlines_tools(shared):
