@@ -67,6 +67,7 @@ class ActionKernel(Ledger):
         super().__init__(store, clock=clock)
         tools = default_registry if tools is None else tools
         self._tools = tools if isinstance(tools, ToolRegistry) else ToolRegistry(tools)
+        self._guarded: dict[str, Tool] = {}  # For going on with recorded actions. No call can name them.
         self._own_sandbox = sandbox
         self._root = sandbox.root if sandbox else Path.cwd()
         listeners = Listeners(sinks, callbacks_of("on_pending", on_pending), gate_timeout)
@@ -163,7 +164,7 @@ class ActionKernel(Ledger):
         tool = self._job(done, needed=True).tool
         assert tool
         return await self.submit(
-            undo_request(done.snapshot(), tool, by, reason), runtime or Runtime(deps=deps)
+            undo_request(done.snapshot(), tool, by, reason, self._named), runtime or Runtime(deps=deps)
         )
 
     def undo_sync(self, action_id: str, *, by: str, reason: str | None = None, deps: Any = None) -> Action:
@@ -187,7 +188,10 @@ class ActionKernel(Ledger):
         """
         if fn is None:
             return lambda function: self.guard(function, **options)
-        return guarded(fn, options, self._submit_guarded)
+        tool, wrapper = guarded(fn, options, self._submit_guarded)
+        if not tool._method:
+            self._guarded[tool.name] = tool
+        return wrapper
 
     def propose(
         self, *, tool: str | Tool, inputs: Any, proposed_by: str, **options: Unpack[RequestOptions]
@@ -307,6 +311,9 @@ class ActionKernel(Ledger):
             return new.snapshot()
         return self._keep(await self._driver.drive(new, job, Runtime(execute=False)), job)
 
+    def _named(self, name: str) -> Tool | None:
+        return self._tools.lookup(name) or self._guarded.get(name)
+
     def _tool_of(self, history: History) -> Tool | None:
         return self._job(history).tool
 
@@ -314,7 +321,7 @@ class ActionKernel(Ledger):
         name = history.declaration.name
         job = self._jobs.get(history.id) or self._jobs.get(history.proposal.replaces or "")
         if job is None or job.tool is None or job.tool.name != name:
-            job = Job(self._tools.lookup(name))
+            job = Job(self._named(name))
         if needed and job.tool is None:  # The action is left for a process that has the tool.
             raise DeclarationError(f"This kernel has no tool named {name!r}. Add it to tools=.")
         return replace(job)
@@ -322,7 +329,7 @@ class ActionKernel(Ledger):
     def _keep(self, history: History, job: Job) -> Action:
         self._jobs.pop(history.id, None)
         is_open = history.phase in ("proposed", "pending_approval", "approved", "unknown")
-        if is_open or (history.declaration.undoable and history.declaration.name not in self._tools):
+        if is_open or (history.declaration.undoable and self._named(history.declaration.name) is None):
             self._jobs[history.id] = job
             if len(self._jobs) > _JOBS_KEPT:
                 self._jobs.pop(next(iter(self._jobs.copy())), None)  # A copy, as other threads may add to it.

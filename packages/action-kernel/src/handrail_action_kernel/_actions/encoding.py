@@ -14,7 +14,8 @@ from .contract import ActionContract, Precondition
 from .decision import Decision
 from .declaration import Declaration
 from .events import ActionEvent, Inputs
-from .secrets import hidden_texts, redact
+from .masking import hidden_texts
+from .secrets import redact
 
 Json = dict[str, Any]
 

@@ -38,8 +38,8 @@ class GuardOptions(FunctionOptions, total=False):
     session_id: PerCall
 
 
-def guarded(function: Callable[..., Any], options: GuardOptions, submit: Submit) -> Any:
-    """``function`` without its context parameter, as a caller of ``submit``."""
+def guarded(function: Callable[..., Any], options: GuardOptions, submit: Submit) -> tuple[Tool, Any]:
+    """``function`` as a tool, and itself without its context parameter, as a caller of ``submit``."""
     declaration: dict[str, Any] = dict(options)
     proposed_by = declaration.pop("proposed_by", "guard")
     per_call = {name: declaration.pop(name, None) for name in ("key", "user_id", "session_id")}
@@ -47,16 +47,22 @@ def guarded(function: Callable[..., Any], options: GuardOptions, submit: Submit)
         tool = Tool(function=function, **declaration)
     else:
         tool = Tool.from_function(function, **declaration)
-    signature = inspect.signature(function).replace(parameters=Signature(function).inputs)
+    whole, parameters = inspect.signature(function), Signature(function).inputs
+    signature = whole.replace(parameters=parameters)
+    if tool._method:
+        parameters = [next(iter(whole.parameters.values())), *parameters]
 
     def request_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
+        own = tool
+        if tool._method:
+            own, args = tool.__get__(args[0]), args[1:]
         bound = signature.bind(*args, **kwargs)
         inputs = _by_name(bound)
         bound.apply_defaults()
         made = {name: _text(name, source, _by_name(bound)) for name, source in per_call.items()}
         labels = None if made["key"] is not None else {"guard": tool.name}
         return Request(
-            tool=tool, inputs=inputs, proposed_by=proposed_by, labels=labels, retry_failed=True, **made
+            tool=own, inputs=inputs, proposed_by=proposed_by, labels=labels, retry_failed=True, **made
         )
 
     async def call(*args: Any, **kwargs: Any) -> Any:
@@ -67,8 +73,8 @@ def guarded(function: Callable[..., Any], options: GuardOptions, submit: Submit)
         return _value(tool, *thread.wait_for(submit(request, Runtime(thread=thread))))
 
     wrapper = functools.wraps(function)(call if is_async(function) else call_sync)
-    vars(wrapper).update(__signature__=signature, tool=tool)
-    return wrapper
+    vars(wrapper).update(__signature__=whole.replace(parameters=parameters), tool=tool)
+    return tool, wrapper
 
 
 async def find_waiting(histories: Histories, call: History, tool: Tool) -> History | None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from .._actions.action import Action
 from .._actions.errors import PhaseError, wrong_phase
 from .._actions.secrets import error_text
@@ -10,12 +13,9 @@ from .._tools.request import Request
 from .._tools.tool import Tool
 
 
-def undo_key(action_id: str) -> str:
-    """The key under which an action is undone, so that it is undone once."""
-    return f"undo/{action_id}"
-
-
-def undo_request(action: Action, tool: Tool, by: str, reason: str | None) -> Request:
+def undo_request(
+    action: Action, tool: Tool, by: str, reason: str | None, named: Callable[[str], Tool | None]
+) -> Request:
     """The call that the tool's ``undo`` names for ``action``, or a ``PhaseError`` that says why not."""
     if action.observation is None:
         raise wrong_phase(action, "undone", "completed")
@@ -31,15 +31,15 @@ def undo_request(action: Action, tool: Tool, by: str, reason: str | None) -> Req
         raise PhaseError(f"{refusal}: {cause} Undo it by hand.", action) from None
     if call is None:
         raise PhaseError(f"{refusal}: its undo= names no call for it.", action)
-    if not isinstance(call, tuple | list) or len(call) != 2 or not isinstance(call[0], str | Tool):
+    if not isinstance(call, tuple | list) or len(call) != 2 or not isinstance(_tool(call[0]), str | Tool):
         raise DeclarationError(
             f"The undo= of {tool.name} must return a tool and its inputs, as in ('release', {{'id': 7}})."
         )
     return Request(
-        tool=call[0],
+        tool=(named(call[0]) or call[0]) if isinstance(call[0], str) else _tool(call[0]),
         inputs=call[1],
         proposed_by=by,
-        key=undo_key(action.id),
+        key=f"undo/{action.id}",
         undoes=action.id,
         user_id=action.user_id,
         session_id=action.session_id,
@@ -49,3 +49,8 @@ def undo_request(action: Action, tool: Tool, by: str, reason: str | None) -> Req
         secrets=action.secrets,
         retry_failed=True,
     )
+
+
+def _tool(named: Any) -> Any:
+    """A guarded function stands for its tool."""
+    return getattr(named, "tool", named)

@@ -6,13 +6,10 @@ from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from typing import Any
 
+from .._actions.references import HOLD_VALUES, NAME_SCHEMAS
 from .._base.json import canonical
 
 _WORDING = frozenset({"description", "title", "examples", "$comment"})
-_HOLD_VALUES = frozenset({"const", "default", "enum", "dependentRequired"})
-_NAME_SCHEMAS = frozenset(
-    {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
-)
 
 
 def digest_of(value: Any) -> str:
@@ -32,12 +29,14 @@ def _unworded(schema: Any) -> Any:
         return schema
     kept = {}
     for word, value in schema.items():
-        if word in _HOLD_VALUES:
+        if word in _WORDING:
+            continue
+        if word in HOLD_VALUES:
             kept[word] = value
-        elif word in _NAME_SCHEMAS and isinstance(value, Mapping):
+        elif word in NAME_SCHEMAS and isinstance(value, Mapping):
             kept[word] = {name: _unworded(inner) for name, inner in value.items()}
         elif word == "required" and isinstance(value, list):
             kept[word] = sorted(value, key=str)
-        elif word not in _WORDING:
+        else:
             kept[word] = _unworded(value)
     return kept

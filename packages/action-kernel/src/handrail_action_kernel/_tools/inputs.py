@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from .._actions.encoding import frozen_inputs
 from .._actions.events import Inputs
-from .._actions.secrets import error_text, mask, mask_all, mask_equal, redact
+from .._actions.masking import mask, mask_all, mask_equal
+from .._actions.secrets import error_text, redact
 from .._actions.values import freeze
 from .._base.errors import InputError
 from .._base.json import dumps, parse

@@ -12,7 +12,8 @@ from .._actions.action import action_id
 from .._actions.contract import ActionContract, Precondition, build, checked_preconditions, tightened
 from .._actions.declaration import Declaration
 from .._actions.history import History
-from .._actions.secrets import error_text, marks_secrets, redact
+from .._actions.masking import marks_secrets
+from .._actions.secrets import error_text, redact
 from .._actions.values import freeze
 from .._base.errors import DeclarationError, InputError, KeyConflictError
 from .._base.json import canonical, parse
@@ -52,6 +53,7 @@ def propose(request: Request, tools: ToolRegistry, now: datetime) -> tuple[Histo
         declaration, terms = Declaration(name=printable(str(wanted))[:MAX_NAME]), asked
         checked = _for_missing_tool(declaration.name, request.inputs, asked, tools)
     else:
+        tool._check_bound()
         declaration = tool._declaration
         checked, terms, added = _validate(tool, request.inputs, asked, request.secrets)
     proposal = on.Proposed(

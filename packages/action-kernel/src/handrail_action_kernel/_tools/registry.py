@@ -24,6 +24,7 @@ class ToolRegistry:
     def register(self, tool: Tool | Callable[..., Any]) -> Tool:
         """Add a tool. A name is never given to a second one."""
         tool = tool if isinstance(tool, Tool) else Tool.from_function(tool)
+        tool._check_bound()
         if self._tools.setdefault(tool.name, tool) is not tool:
             raise DeclarationError(
                 f"A tool named {tool.name!r} is already registered. Give one another name=."

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import sys
 import typing
 from collections.abc import Callable, Mapping
+from types import MethodType
 from typing import Annotated, Any
 
 from .._base.errors import DeclarationError
 from .._base.threads import is_async
+from .annotations import for_pydantic
 from .context import ToolContext
 from .schemas import Shape, TypeShape
 
@@ -21,6 +24,8 @@ class Signature:
     """A function's inputs, its context parameter and its return type."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        self.of_class = isinstance(function, classmethod)
+        function = function.__func__ if isinstance(function, classmethod) else function
         if not callable(function):
             raise DeclarationError(f"A tool is made from a function, not from {type(function).__name__}.")
         self.function = function
@@ -37,17 +42,26 @@ class Signature:
         self._names = {**_caller_locals(), **getattr(inspect.unwrap(inner), "__globals__", {})}
         fixed = function.keywords if isinstance(function, functools.partial) else {}
         parameters = [p for p in self._whole.parameters.values() if p.name not in fixed]
+        self.is_method = self.of_class or (bool(parameters) and _is_receiver(parameters[0], function))
+        """Whether the function's first parameter is for an object, which it must be bound to."""
+        parameters = parameters[1:] if self.is_method else parameters
         self._context = next((p.name for p in parameters if self._is_context(p)), None)
         self.inputs = [p for p in parameters if p.name != self._context]
 
+    def bound(self, receiver: object) -> Signature:
+        """The signature of the method as ``receiver`` has it."""
+        bound = copy.copy(self)
+        bound.function, bound.is_method = MethodType(self.function, receiver), False
+        return bound
+
     def input_shape(self) -> TypeShape:
         """A model with one field for each parameter."""
-        from pydantic import ConfigDict, Field, PydanticUserError, create_model
+        from pydantic import ConfigDict, Field, PydanticUserError
 
         fields: dict[str, Any] = {}
         config = ConfigDict(extra="forbid")
         for index, parameter in enumerate(self.inputs):
-            kind = self._resolve(parameter.annotation)
+            kind = self._input_type(parameter)
             if parameter.kind is _Parameter.VAR_POSITIONAL:
                 raise DeclarationError(
                     f"{self.name} takes *{parameter.name}. Give each input a name, or take a list."
@@ -60,8 +74,13 @@ class Signature:
             default = ... if parameter.default is _Parameter.empty else parameter.default
             fields[f"input_{index}"] = (Annotated[kind, Field(alias=parameter.name)], default)
         try:
-            return TypeShape(create_model(self.name, __config__=config, **fields))
+            return TypeShape(_model(self.name, config, fields))
         except PydanticUserError as error:
+            if error.code == "typed-dict-version":
+                raise DeclarationError(
+                    f"A parameter of {self.name} holds a generic TypedDict, or one inside a class. "
+                    "Before Python 3.12, import that TypedDict from typing_extensions."
+                ) from None
             raise DeclarationError(
                 f"A parameter of {self.name} has a type that JSON cannot carry: "
                 f"{error.message.split('. ')[0]}. "
@@ -109,6 +128,17 @@ class Signature:
         kind = self._resolve(parameter.annotation)
         return any(ToolContext in (each, typing.get_origin(each)) for each in (kind, *typing.get_args(kind)))
 
+    def _input_type(self, parameter: inspect.Parameter) -> Any:
+        try:
+            return for_pydantic(self._resolve(parameter.annotation))
+        except NameError as error:
+            raise self._unreadable(error) from None
+
+    def _unreadable(self, error: NameError) -> DeclarationError:
+        return DeclarationError(
+            f"An annotation of {self.name} cannot be read: {error}. Import or define it before the tool."
+        )
+
     def _resolve(self, annotation: Any) -> Any:
         if annotation is _Parameter.empty:
             return Any
@@ -116,9 +146,24 @@ class Signature:
         try:
             return typing.get_type_hints(holder, self._names, self._names, include_extras=True)["value"]
         except NameError as error:
-            raise DeclarationError(
-                f"An annotation of {self.name} cannot be read: {error}. Import or define it before the tool."
-            ) from None
+            raise self._unreadable(error) from None
+
+
+def _is_receiver(first: inspect.Parameter, function: Callable[..., Any]) -> bool:
+    if first.name not in ("self", "cls") or not inspect.isfunction(function):
+        return False
+    owner = function.__qualname__.rpartition(".")[0]
+    return first.annotation is _Parameter.empty or (owner != "" and not owner.endswith("<locals>"))
+
+
+def _model(name: str, config: Any, fields: dict[str, Any]) -> Any:
+    from pydantic import create_model
+    from pydantic_core import SchemaError
+
+    try:
+        return create_model(name, __config__=config, **fields)
+    except SchemaError:  # pydantic's own engine for patterns has no look-around.
+        return create_model(name, __config__=config | {"regex_engine": "python-re"}, **fields)
 
 
 def _input_names(shape: Shape) -> set[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Never, TypedDict, Unpack
@@ -18,12 +19,13 @@ from .._actions.contract import (
     Sensitivity,
 )
 from .._actions.declaration import Declaration
-from .._actions.secrets import hidden_texts, marks_secrets, mask, mask_all
+from .._actions.masking import marks_secrets
 from .._base.errors import DeclarationError
 from .._base.json import dumps, parse
 from .._base.threads import is_async
 from .context import ToolContext
 from .fingerprints import digest_of, fingerprint_of
+from .inputs import Secrecy, check_inputs
 from .schemas import JsonShape, Shape, shape_of
 from .signature import Signature
 
@@ -117,6 +119,8 @@ class Tool:
     _is_async: bool = field(init=False)
     _declaration: Declaration = field(init=False)
     _has_secrets: bool = field(init=False)
+    _method: Signature | None = field(init=False)
+    """Of a method that is not bound yet."""
 
     def __init__(
         self,
@@ -177,14 +181,32 @@ class Tool:
         declaration.setdefault("undeclared", True)
         return cls(function=function, **declaration)
 
+    def __get__(self, instance: object, owner: type | None = None) -> Tool:
+        """A tool on a method is bound like one."""
+        method = self._method
+        receiver = owner if method and method.of_class else instance
+        if method is None or receiver is None:
+            return self
+        signature, bound = method.bound(receiver), copy.copy(self)
+        execute = signature.adapter(self._input, own=self.inputs is None)
+        vars(bound).update(function=signature.function, execute=execute, _method=None)
+        return bound
+
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
     def secrets_in(self, inputs: Any) -> tuple[str, ...]:
         """The text of each value in ``inputs``, valid or not, that this tool keeps secret."""
-        if self.data_sensitivity == "secret":
-            return tuple(hidden_texts(inputs, mask_all(inputs)))
-        return tuple(hidden_texts(inputs, mask(inputs, self.input_schema))) if self._has_secrets else ()
+        if self.data_sensitivity != "secret" and not self._has_secrets:
+            return ()
+        secrecy = Secrecy(self.data_sensitivity == "secret", [self.input_schema])
+        return check_inputs(self.name, None, inputs, secrecy).inputs.secrets
+
+    def _check_bound(self) -> None:
+        if self._method:
+            raise DeclarationError(
+                f"Tool {self.name!r} is a method. Take it from an object, as in Shop().{self._method.name}."
+            )
 
     def _parse(self, inputs: Mapping[str, Any]) -> Any:
         """What ``execute`` takes, from inputs as JSON."""
@@ -276,6 +298,7 @@ class Tool:
         checks_output = signature and not self.undeclared and not self.output_schema_key
         vars(self).update(
             execute=execute,
+            _method=signature if signature and signature.is_method else None,
             _is_async=is_async(execute),
             input_schema=shape.schema,
             _input=shape,
