@@ -7,6 +7,7 @@
 # ///
 """The time of one `handrail-gate hook` process, beside a Python that only imports three libraries."""
 
+import argparse
 import json
 import os
 import resource
@@ -27,8 +28,10 @@ POLICY = files("handrail_action_kernel") / "_policy/shipped/coding-agent.yaml"
 CASES = {
     "PreToolUse, allow": ("PreToolUse", "git status", "allow"),
     "PostToolUse": ("PostToolUse", "git status", None),
-    "PreToolUse, ask": ("PreToolUse", "make", "ask"),
-    "PostToolUse, after a yes at the prompt": ("PostToolUse", "make", None),
+    "PostToolBatch": ("PostToolBatch", "git status", None),
+    "PreToolUse, abstain": ("PreToolUse", "make", None),
+    "PreToolUse, ask": ("PreToolUse", "git reset --hard", "ask"),
+    "PostToolUse, after a yes at the prompt": ("PostToolUse", "git reset --hard", None),
     "PreToolUse, deny": ("PreToolUse", "sudo make", "deny"),
 }
 
@@ -56,6 +59,7 @@ def one_round(number: int, folder: str) -> dict[str, Sequence[float]]:
             "tool_name": "Bash",
             "tool_input": {"command": command, "description": f"Round {number}"},
             "tool_response": {"stdout": "nothing to commit"},
+            "tool_calls": [{"tool_use_id": f"{number} {command}"}],
         }
         *times[name], output = measure(hook, folder, event)
         assert (
@@ -65,8 +69,11 @@ def one_round(number: int, folder: str) -> dict[str, Sequence[float]]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    count = parser.parse_args().rounds
     with tempfile.TemporaryDirectory() as folder:
-        rounds = [one_round(number, folder) for number in range(ROUNDS + 1)][1:]
+        rounds = [one_round(number, folder) for number in range(count + 1)][1:]
     medians = {
         name: [statistics.median(times[name][part] for times in rounds) for part in (0, 1)]
         for name in rounds[0]

@@ -188,9 +188,31 @@ def later(shop, **time):
     return Ledger(shop.store, clock=lambda: datetime.now(UTC) + timedelta(**time))
 
 
+async def test_an_abstained_call_is_left_to_claude_code_and_recorded(shop):
+    shop.gate.write_text("default: abstain")
+    assert await shell(shop, permission_mode="bypassPermissions") == {}
+    await shell(shop, "PostToolUse")
+    assert [(a.phase, a.decision.verdict, a.session_id) for a in await shop.actions()] == [
+        ("completed", "abstain", "abc123")
+    ]
+
+
 async def test_an_allow_does_not_override_plan_mode(shop):
     assert await send(shop, 5, permission_mode="plan") is None
     assert await send(shop, 9999, permission_mode="plan", tool_use_id="b") == "deny"
+
+
+@pytest.mark.parametrize(("rule", "kept"), [("", False), (", keep_output: true", True)])
+async def test_output_is_kept_only_if_the_policy_asks(shop, rule, kept):
+    shop.gate.write_text(f"rules: [{{tools: [Bash], decision: allow{rule}}}]")
+    for id, kind in (("a", "PostToolUse"), ("b", "PostToolUseFailure")):
+        await shell(shop, tool_use_id=id)
+        await shell(
+            shop, kind, tool_use_id=id, tool_response={"stdout": "hunter2"}, error="Exit code 3\nhunter3"
+        )
+    stored = b"".join(file.read_bytes() for file in shop.folder.glob("ledger.db*"))
+    assert (b"hunter2" in stored, b"hunter3" in stored) == (kept, kept)
+    assert "Exit code 3" in (await shop.actions(phase="failed"))[0].reason
 
 
 @pytest.mark.parametrize(("status", "phase"), [("completed", "completed"), ("killed", "failed")])
@@ -277,3 +299,21 @@ async def test_a_yes_that_came_too_late_is_recorded_as_none(shop):
     await shell(shop)
     with pytest.raises(KernelError, match="ran although"):
         await shell(shop, "PostToolUse", duration_ms=0)
+
+
+async def test_said_reads_the_users_own_messages_and_no_others(shop):
+    shop.gate.write_text("rules: [{when: said(inputs.amount), decision: allow}]")
+    entries = {
+        "typed": {"promptSource": "typed", "origin": {"kind": "human"}},
+        "sent": {"promptSource": "sdk"},
+        "result": {},
+        "news": {"promptSource": "sdk", "origin": {"kind": "task-notification"}},
+        "scheduled": {"promptSource": "system"},
+        "delegated": {"promptSource": "sdk", "isSidechain": True},
+    }
+    rows = [{"type": "user", "message": {"content": f"Pay {word}"}, **more} for word, more in entries.items()]
+    (shop.folder / "abc123.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    assert [word for word in entries if await send(shop, word, tool_use_id=word) == "allow"] == [
+        "typed",
+        "sent",
+    ]

@@ -19,7 +19,7 @@ from .mcp_server import add_server, server_address, server_name
 from .options import add_store, with_kernel
 
 _SOURCES = {
-    "coding-agent": "Read and edit the project, refuse secrets, and ask for all else.",
+    "coding-agent": "Allow reads, stop what is destructive or secret, and leave the rest to the host.",
     "read-only": "Read the project, and deny all else.",
     "mcp": "One rule for each tool of an MCP server.",
     "observed": "One rule for each tool that observe mode recorded.",
@@ -39,12 +39,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.output == "-":
-        print(_draft(args, "policy.yaml"), end="")
+        print(_draft(args), end="")
         return 0
-    path, here = Path(os.path.abspath(os.path.expanduser(args.output))), Path.cwd()
+    path = Path(os.path.abspath(os.path.expanduser(args.output)))
     if os.path.lexists(path):
         raise KernelError(f"{args.output} exists, and is left as it is. Name another file with --output.")
-    text = _draft(args, (path.relative_to(here) if path.is_relative_to(here) else path).as_posix())
+    text = _draft(args)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8", errors="surrogateescape") as file:
@@ -57,12 +57,12 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _draft(args: argparse.Namespace, path: str) -> str:
+def _draft(args: argparse.Namespace) -> str:
     if args.source == "observed":
         return drafts.from_usage(with_kernel(args, _observed))
     if args.source == "mcp":
         return drafts.from_tool_list(_server_tools(args))
-    return drafts.shipped(args.source, path)
+    return drafts.shipped(args.source)
 
 
 async def _observed(kernel: ActionKernel) -> dict[str, drafts.Usage]:

@@ -20,10 +20,9 @@ _COMMENT_WIDTH = 200
 _MAX_INPUT_NAMES = 50
 
 
-def shipped(name: str, path: str) -> str:
-    """A shipped policy that guards itself at ``path``."""
-    text = (Path(__file__).parent / "shipped" / f"{name}.yaml").read_text(encoding="utf-8")
-    return text.replace('"policy.yaml"', json.dumps(path, ensure_ascii=False))
+def shipped(name: str) -> str:
+    """The text of a shipped policy."""
+    return (Path(__file__).parent / "shipped" / f"{name}.yaml").read_text(encoding="utf-8")
 
 
 def from_tool_list(tools: Iterable[Mapping[str, Any]]) -> str:

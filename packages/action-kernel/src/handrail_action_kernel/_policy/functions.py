@@ -26,16 +26,32 @@ class Function(NamedTuple):
 def functions(root: str, files: Sequence[Path]) -> dict[str, Function]:
     """The functions by name. Relative paths start at ``root``, and ``files`` are the policy's own."""
     pairs = [[command, listed] for command in _TEXTS for listed in _TEXTS]
+    path_or_paths = [["string"], ["list<dyn>"]]
     return {
         "said": Function("bool", [[kind] for kind in ("string", "int", "double", "null")], said),
         "sum": Function("dyn", [["list<dyn>"]], _sum),
         "inside": Function("bool", [["string", kind] for kind in _TEXTS], partial(paths.inside, root)),
-        "is_secret": Function("bool", [["string"], ["list<dyn>"]], partial(paths.is_secret, root)),
+        "is_secret": Function("bool", path_or_paths, partial(paths.is_secret, root)),
         "real_path": Function("string", [["string"]], partial(paths.real_path, root)),
         "only_runs": Function("bool", pairs, shell.only_runs),
         "may_run": Function("bool", pairs, shell.may_run),
         "shell_words": Function("list<string>", [[kind] for kind in _TEXTS], shell.shell_words),
+        "is_gate_file": Function("bool", path_or_paths, partial(paths.is_gate_file, root, files)),
+        "only_reads": _about_a_command("bool", shell.only_reads, root),
+        "destroys": _about_a_command("bool", shell.destroys, root),
+        "reveals_secrets": _about_a_command("bool", shell.reveals_secrets, root),
+        "files_printed": _about_a_command("list<string>", shell.files_printed, root),
+        "files_changed": _about_a_command("list<string>", shell.files_changed, root),
     }
+
+
+def _about_a_command(result: str, code: Callable[[str, Any, str], Any], root: str) -> Function:
+    """A function of a command and, optionally, the call's context, whose ``cwd`` is where it starts."""
+
+    def call(command: Any, context: dict[str, Any] | None = None) -> Any:
+        return code(root, command, str((context or {}).get("cwd", ".")))
+
+    return Function(result, [[kind, *more] for kind in _TEXTS for more in ([], ["map<string,dyn>"])], call)
 
 
 def _sum(numbers: list[Any]) -> Any:

@@ -21,13 +21,14 @@ git reflog expire|delete
 git filter-branch|filter-repo
 git gc --prune
 git update-ref -d
-git rm -f|--force !--cached
+git rm -r|-f|--force !--cached
 git worktree remove -f|--force
+git config core.hooksPath *
 git remote remove|rm|set-url
 shred|wipefs|blkdiscard|fdisk|sfdisk|parted|mkswap|mkfs|truncate
 dd of=*
 diskutil erase*
-shutdown|reboot|halt|poweroff|userdel|groupdel|passwd|chpasswd|su|doas
+shutdown|reboot|halt|poweroff|userdel|groupdel|passwd|chpasswd|su|doas|umount
 systemctl|service|launchctl stop|disable|mask|kill|poweroff|reboot|unload
 killall
 pkill -9|-u
@@ -42,20 +43,20 @@ chmod 777|0777|000
 apt|apt-get|dnf|yum remove|purge|autoremove
 rsync --delete|--delete-after|--delete-before|--remove-source-files
 docker|podman prune
-docker|podman volume rm|remove
-docker|podman rm|rmi -f|--force
-docker|podman rm|rmi|kill|stop $()
+docker|podman volume remove
+docker|podman rm|rmi
+docker|podman kill|stop $()
 docker|podman|docker-compose down -v|--volumes|--rmi
 kubectl|oc delete|drain
 kubectl|oc scale --replicas=0
 helm uninstall|delete|rollback
 terraform|tofu|terragrunt|pulumi|cdk|vagrant destroy
-terraform|tofu|terragrunt apply -auto-approve|--auto-approve|-destroy
+terraform|tofu|terragrunt apply
 terraform|tofu state rm|push
 aws rm|rb|delete-*|terminate-*|deregister-*|purge-*|remove-*|schedule-key-deletion
 aws sync --delete
-gcloud|gsutil|az|doctl|bq|gh|glab|heroku|fly|flyctl|vercel|netlify|firebase|wrangler|rclone|serverless|minikube\
- delete|*:delete|destroy|*:destroy|rm|rb|remove|purge|*:reset
+gcloud|gsutil|az|doctl|bq|gh|glab|rclone|minikube delete|rm|rb|remove|purge
+heroku|fly|flyctl|vercel|netlify|firebase|wrangler|serverless delete|*:delete|destroy|*:destroy|remove|*:reset
 gh api DELETE
 curl --request=DELETE|-X=DELETE
 npm|pnpm|yarn unpublish|deprecate
@@ -103,6 +104,8 @@ npm token
 npm config get *_auth*
 terraform|tofu state pull
 rails credentials:show
+ls *.ssh|*.ssh/|*.aws|*.aws/|*.gnupg
+ps e|eww|auxe|auxeww
 Get-ChildItem|gci|dir env:*|Env:*
 """
 
@@ -120,7 +123,9 @@ DATABASE_CLIENTS = frozenset(
         "cqlsh",
     }
 )
-DESTRUCTIVE_QUERY = r"(?i)\b(drop\s+\w|truncate\s|delete\s+from|dropDatabase|deleteMany)|\.drop\("
+DESTRUCTIVE_QUERY = (
+    r"(?i)\b(drop\s+\w|truncate\s|delete\s+from|update\s+\S+\s+set\s|dropDatabase|deleteMany)|\.drop\("
+)
 
 INTERPRETERS = frozenset({"python", "python3", "node", "ruby", "perl", "php", "iex"})
 DESTRUCTIVE_CODE = r"rmtree\(|rmSync\(|rm_rf|(system|run|call|exec\w*)\(.{1,2}rm -rf"
@@ -164,7 +169,10 @@ REBUILT = (
 """Names of what a build makes again, or nobody misses."""
 DATA_FILES = (".db", ".sqlite", ".sqlite3", ".dump")
 TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")
-SECRET_PATHS = r"/etc/(shadow|gshadow|sudoers|ssh/|ssl/private)|/proc/[^/]+/environ|/run/secrets/"
+SECRET_PATHS = (
+    r"/\.(bashrc|zshrc|zshenv|bash_profile)$|/etc/(shadow|gshadow|sudoers|ssh/|ssl/private)"
+    r"|/proc/[^/]+/environ|/run/secrets/"
+)
 SECRET_VARIABLE = (
     r"(?i)secret|token|passw|credential|(^|_)(key|pass|pat|dsn)$|api_?key|_key_|(database|db)_url"
 )

@@ -263,7 +263,7 @@ def _shows_environment(run: Run) -> bool:
         return not launched_words(run)
     if run.program in ("set", "export", "declare", "typeset"):
         return run.arguments in ([], ["-p"], ["-x"]) and (run.program, *run.arguments) != ("set", "-x")
-    if run.program in ("echo", "printf"):
+    if run.program in ("echo", "printf", "curl", "wget"):
         names = [name for word in run.command.words for name in word.variables]
         return any(re.search(dangers.SECRET_VARIABLE, name) for name in names)
     return run.program in dangers.INTERPRETERS and _holds(run, dangers.REVEALING_CODE)

@@ -72,10 +72,11 @@ QUERIES = {
     "pgrep": r"(-[flax]+ )*[\w .-]+",
     "go": r"version",
     "java": r"--?version",
-    "node": r"-v",
+    **dict.fromkeys(("node", "ruby", "php"), r"-v"),
+    "top": r"-b ?-?n ?1",
     "npm": r"-v|(ls|list)( --depth[= ]\d+| --all| --json| @?\w[\w/.-]*)*",
     "uv": r"pip (list|freeze|show( \w[\w.-]*)+)",
-    **dict.fromkeys(("python", "python3"), r"-V"),
+    **dict.fromkeys(("python", "python3", "rustc", "cargo"), r"-V"),
     **dict.fromkeys(("pip", "pip3"), r"list( --format=\w+)?|freeze|check|show( -f)?( \w[\w.-]*)+"),
 }
 """Program -> a pattern for all of its arguments, with which it only reports on this machine."""
@@ -89,7 +90,7 @@ TELL_VERSION = frozenset(
 
 OPEN_VARIABLES = frozenset(
     {"PATH", "HOME", "PWD", "OLDPWD", "SHELL", "USER", "LANG", "TERM", "EDITOR", "TMPDIR", "OSTYPE"}
-    | {"VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "NODE_ENV", "GOPATH", "JAVA_HOME"}
+    | {"VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "NODE_ENV", "GOPATH", "JAVA_HOME", "?"}
 )
 """These hold no secret."""
 
@@ -120,6 +121,6 @@ _GIT_LISTING = (
 )
 GIT_QUERIES = (
     rf"(branch|tag){_GIT_LISTING}|remote( -v| --verbose)?|reflog( -n \d+| -\d+| --oneline)*"
-    r"|config( --local)? (-l|--list|(--get )?(user\.(name|email)|core\.\w+|remote\.\w+\.url))"
+    r"|config( --local| --global)?( --get)? (user\.(name|email)|core\.\w+|remote\.\w+\.url)"
 )
 """The forms in which git's other commands only list."""

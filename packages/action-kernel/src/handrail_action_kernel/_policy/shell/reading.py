@@ -11,7 +11,9 @@ from .arguments import Arguments
 from .place import Place
 from .syntax import Command, Source, Word, parse
 
-SECRET_WORDS = r"(?i)secret|passw|credential|(api|access|private|auth)[_ -]?(key|token)|(?-i:TOKEN|KEY|AKIA)"
+SECRET_WORDS = (
+    r"(?i)secret|passw|credential|(api|access|private|auth)[_ -]?(key|token)|^token|(?-i:TOKEN|KEY|AKIA|RSA)"
+)
 """A search for one of these is a search for secrets."""
 
 _MAX_WORDS = 1000
@@ -80,6 +82,8 @@ def _program_reads(program: str, words: list[str], place: Place) -> bool:
         return True
     if program in readers.QUERIES:
         return re.fullmatch(readers.QUERIES[program], " ".join(words)) is not None
+    if program == "printf":  # Its other formats can set a variable, or evaluate one.
+        return bool(words) and not words[0].startswith("-") and "%" not in words[0].replace("%s", "")
     if program in ("test", "["):
         operands = words[:-1] if program == "[" else words
         return len(operands) == 2 and operands[0] in ("-e", "-f", "-d", "-s") and place.is_inside(operands[1])
@@ -99,8 +103,10 @@ def _program_reads(program: str, words: list[str], place: Place) -> bool:
     if program in readers.SHOW_FACTS:
         return True
     folders = searched_folders(program, arguments, files, place)
-    if folders and any(re.search(SECRET_WORDS, script) for script in scripts):
+    if (folders or not files) and any(re.search(SECRET_WORDS, script) for script in scripts):
         return False
+    if any(os.path.realpath(place.path(file)).endswith("/.git/config") for file in files):
+        return False  # A remote's address may hold a token.
     return _script_reads(program, arguments, scripts) and _search_reads(program, arguments, folders, place)
 
 

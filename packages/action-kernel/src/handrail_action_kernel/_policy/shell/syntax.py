@@ -23,7 +23,7 @@ _TOKEN = re.compile(
     | (?P<single>\$?'[^']*')
     | (?P<double>")
     | (?P<escaped>\\.)
-    | (?P<variable>\$\w+|\$\{\w+\})
+    | (?P<variable>\$\w+|\$\{\w+\}|\$\?)
     | (?P<bare>[^\s'"\\;|&<>()`${}\#!\x00-\x1f\x7f]+)
     | (?P<other>.)
     """,
@@ -33,7 +33,7 @@ _QUOTED = re.compile(
     r"""
       (?P<escaped>\\[$`"\\\n])
     | (?P<substitution>\$\(|`)
-    | (?P<variable>\$\w+|\$\{\w+\})
+    | (?P<variable>\$\w+|\$\{\w+\}|\$\?)
     | (?P<text>[^$`"\\]+|\\|\$(?=["|)/ ]|\\\|))
     | (?P<other>.)
     """,

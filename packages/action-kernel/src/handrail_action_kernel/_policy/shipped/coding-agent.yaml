@@ -1,72 +1,90 @@
-# For a coding agent. It reads and edits the project, a person approves all else, and secrets are refused.
+# For a coding agent. What only reads the project is allowed, and what is destructive or secret is denied or asks.
+# The rest is left to Claude Code's own rules, modes and remembered answers. In other hosts, the rest asks.
 # The tool names are those of Claude Code, of the filesystem and git MCP servers, and of Handrail's own tools.
-default: ask
+default: abstain
 rules:
   - id: read-the-project
     tools: [Read, Glob, Grep, read_file, read_text_file, read_media_file, read_multiple_files,
       list_files, list_directory, list_directory_with_sizes, directory_tree, search_files, get_file_info,
-      git_status, git_log, git_show, git_diff, git_diff_staged, git_diff_unstaged, git_branch]
+      list_allowed_directories, git_status, git_log, git_show, git_diff, git_diff_staged, git_diff_unstaged,
+      git_branch]
     when: >-
       ([?inputs.?file_path, ?inputs.?path, ?inputs.?repo_path] + inputs.?paths.orValue([]))
         .all(path, inside(path, '.'))
       && (tool != 'Glob' || !inputs.pattern.matches(r'(^|[{,])[/~]|\.\.'))
     decision: allow
 
-  - id: edit-the-project
-    tools: &writers [Write, Edit, NotebookEdit, write_file, edit_file, create_directory]
+  # Any server can take these names, so only a full path shows that it is the project which is read.
+  - id: read-through-mcp
+    tools: [mcp__*__read_file, mcp__*__read_*_file, mcp__*__read_multiple_files, mcp__*__list_directory*,
+      mcp__*__directory_tree, mcp__*__search_files, mcp__*__get_file_info,
+      mcp__*__git_status, mcp__*__git_log, mcp__*__git_show, mcp__*__git_diff*]
     when: >-
-      (has(inputs.file_path) || has(inputs.notebook_path) || has(inputs.path))
-      && [?inputs.?file_path, ?inputs.?notebook_path, ?inputs.?path].all(path, inside(path, '.'))
+      [[?inputs.?path, ?inputs.?repo_path] + inputs.?paths.orValue([])].all(paths,
+        size(paths) > 0 && paths.all(path, path.startsWith('/') && inside(path, '.')))
     decision: allow
 
-  # Options are listed too, since some write files: git log --output=FILE.
   - id: look-around
     tools: [Bash]
-    when: >-
-      only_runs(inputs.command, ['ls', 'pwd', 'cat', 'head', 'tail', 'wc',
-                                 'git status', 'git diff', 'git log', 'git show'])
-      && !is_secret(shell_words(inputs.command))
-      && shell_words(inputs.command).all(word, word.startsWith('-')
-        ? word.matches(r'^(-[a-zA-Z0-9]+|--(all|cached|graph|name-only|oneline|short|staged|stat)?)$')
-        : inside(word, '.') && !word.matches(r'[*?\[]|^[=~]'))
+    when: only_reads(inputs.command, context) && !inputs.?dangerouslyDisableSandbox.orValue(false)
     decision: allow
 
-  - id: plan-and-delegate
-    tools: [Agent, Task, TodoWrite, TaskCreate, TaskGet, TaskList, TaskUpdate, ToolSearch,
-      list_allowed_directories]
+  # For hosts with no permissions of their own. Claude Code's modes decide its Write and Edit.
+  - id: edit-the-project
+    tools: [write_file, edit_file, create_directory]
+    when: has(inputs.path) && inside(inputs.path, '.') && !inside(inputs.path, '.claude')
     decision: allow
 
   - id: no-secrets
     tools: ["*"]
     when: >-
       is_secret([?inputs.?file_path, ?inputs.?notebook_path, ?inputs.?path, ?inputs.?glob])
-      || (tool == 'read_multiple_files' && is_secret(inputs.paths))
-      || (tool == 'move_file' && is_secret([inputs.source, inputs.destination]))
-      || (tool == 'Bash' && only_runs(inputs.command, ['cat', 'head', 'tail', 'cp', 'source', 'git show'])
-        && is_secret(shell_words(inputs.command)))
+      || (tool.endsWith('read_multiple_files') && is_secret(inputs.paths))
+      || (tool.endsWith('move_file') && is_secret([?inputs.?source, ?inputs.?destination]))
     decision: deny
     reason: That file may hold secrets
 
-  # If you move this file, change its name here and in the examples.
   - id: keep-the-gate
-    tools: *writers
+    tools: [Write, Edit, MultiEdit, NotebookEdit, "*write_file", "*edit_file", "*move_file", "*create_directory"]
     when: >-
-      [?inputs.?file_path, ?inputs.?notebook_path, ?inputs.?path].exists(path,
-        inside(path, ["policy.yaml", '.claude', '.mcp.json']) || real_path(path).matches(r'(?i)/\.git(/|$)'))
+      [?inputs.?file_path, ?inputs.?notebook_path, ?inputs.?path, ?inputs.?source, ?inputs.?destination]
+        .exists(path, is_gate_file(path) || real_path(path).matches(r'(?i)/\.git(/|$)'))
     decision: deny
     reason: An agent may not edit its own policy, its settings or .git
 
   - id: never-run
-    tools: [Bash]
-    when: may_run(inputs.command, ['sudo', 'git push --force', 'git push -f', 'handrail-gate', 'handrail approve'])
+    tools: &shells [Bash, Monitor, PowerShell, mcp__*__*command*, mcp__*__*shell*, mcp__*__*bash*, mcp__*__*exec*,
+      mcp__*__run, mcp__*__start_process]
+    when: >-
+      has(inputs.command) && (
+        may_run(inputs.command, ['sudo', 'git push --force', 'git push -f', 'handrail-gate', 'handrail approve'])
+        || is_secret(files_printed(inputs.command, context))
+        || is_gate_file(files_changed(inputs.command, context)))
     decision: deny
-    reason: Ask a person to run that command
+    reason: That command needs root, forces a push, prints a secret file or changes the gate. Ask a person to run it
+
+  - id: destructive
+    tools: *shells
+    when: has(inputs.command) && destroys(inputs.command, context)
+    decision: ask
+    reason: That command may destroy work or data
+
+  - id: shows-secrets
+    tools: *shells
+    when: has(inputs.command) && reveals_secrets(inputs.command, context)
+    decision: ask
+    reason: That command may reveal a secret
+
+  - id: discard-a-worktree
+    tools: [ExitWorktree]
+    when: inputs.?discard_changes.orValue(false)
+    decision: ask
+    reason: The worktree's changes would be lost
 
 examples:
-  - {tool: Read, inputs: {file_path: src/app.py}, expect: allow}
   - {tool: Read, inputs: {file_path: .env}, expect: deny, rule: no-secrets}
-  - {tool: Edit, inputs: {file_path: src/app.py}, expect: allow}
-  - {tool: Edit, inputs: {file_path: "policy.yaml"}, expect: deny, rule: keep-the-gate}
-  - {tool: Bash, inputs: {command: git log --oneline | head -5}, expect: allow}
-  - {tool: Bash, inputs: {command: ls && touch x}, expect: ask}
-  - {tool: Bash, inputs: {command: git push origin --force}, expect: deny, rule: never-run}
+  - {tool: Edit, inputs: {file_path: src/app.py}, expect: abstain}
+  - {tool: Bash, inputs: {command: git status | head -5}, expect: allow}
+  - {tool: Bash, inputs: {command: npm test}, expect: abstain}
+  - {tool: Bash, inputs: {command: git reset --hard}, expect: ask, rule: destructive}
+  - {tool: Bash, inputs: {command: git push -uf origin}, expect: deny, rule: never-run}

@@ -32,6 +32,7 @@ from ._gate import HookGate, Source
 from ._transcript import user_messages
 
 HOST = "claude-code"
+_ATTENDED = "CLAUDE_CODE_SESSION_ATTENDED"  # Claude Code sets it to 1 in a terminal, and to 0 under -p.
 _NO_PROMPTS = ("bypassPermissions", "dontAsk")
 _NOT_RUN = "Claude Code did not run it: a person, its own rules or another hook said no."
 
@@ -148,7 +149,7 @@ class _Hook:
 
     async def withdraw_dismissed_asks(self) -> None:
         """A no at the terminal's prompt ends the turn, and no hook hears of it."""
-        if self._session is None or os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "0":
+        if self._session is None or os.environ.get(_ATTENDED) == "0":
             return
         for action in await self._ledger.actions(phase="pending_approval", session_id=self._session):
             link = await self._calls.link_of(f"{HOST}/{action.labels.get('call')}")
@@ -241,12 +242,14 @@ class _Hook:
 
     def _how_to_approve(self, action: Action, can_prompt: bool) -> str:
         """Claude Code shows this at its prompt or, where nobody sees one, gives it to the model."""
+        reason = printable(action.reason.rstrip("."))
+        if can_prompt and os.environ.get(_ATTENDED) == "1":
+            return f"{reason} (Handrail action {action.id})"
         command = f"handrail-gate approve {action.id}"
         store = self._ledger.store
         if store.path and store.url != Store(default_store()).url:
             command += f" --store {shlex.quote(str(store.path))}"
         start = "With no prompt to answer," if can_prompt else "Not run yet, as it needs a person's approval:"
-        reason = printable(action.reason.rstrip("."))
         return f"{reason}. {start} ask the user to run `{command}`, then make the same call again."
 
 
