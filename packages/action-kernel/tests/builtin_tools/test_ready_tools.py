@@ -1,10 +1,20 @@
 """The ready tools: read, list and write a file, and run a listed command."""
 
+import json
 import os
+import re
 
 import pytest
 
-from handrail_action_kernel import Policy, Sandbox, command_tool, list_files, read_file, write_file
+from handrail_action_kernel import (
+    ActionKernel,
+    Policy,
+    Sandbox,
+    command_tool,
+    list_files,
+    read_file,
+    write_file,
+)
 from support.sandboxes import call, payload, write
 
 pytestmark = pytest.mark.anyio
@@ -116,3 +126,46 @@ async def test_the_command_tool_runs_what_is_listed_and_no_shell(backend, root):
     assert chained["returncode"] != 0 and "touch" in nested["stderr"]
     assert unlisted.phase == "failed" and "ls, cat, find" in unlisted.reason
     assert os.listdir(root) == ["a.txt"]
+
+
+@pytest.mark.parametrize("edit", [None, {"path": "notes.md", "content": "edited"}])
+@pytest.mark.parametrize(("before", "meanwhile"), [("plan", "plan"), ("plan", "my own work"), (None, "new")])
+async def test_an_approved_write_erases_nothing_that_changed_while_it_waited(root, before, meanwhile, edit):
+    write(root, {"notes.md": before} if before else {})
+    async with ActionKernel(
+        Policy.from_yaml("default: ask"), sandbox=Sandbox(root), tools=[write_file]
+    ) as kernel:
+        action = await kernel.call(
+            write_file, {"path": "notes.md", "content": "edited" * bool(edit) + "!"}, proposed_by="agent"
+        )
+        write(root, {"notes.md": meanwhile})
+        await kernel.approve(action.id, approver_id="ada", inputs=edit)
+        action = await kernel.advance(action.id)
+    if before == meanwhile:
+        assert (root / "notes.md").read_text() == action.inputs["content"]
+    else:
+        assert (root / "notes.md").read_text() == meanwhile and "has changed" in action.reason
+
+
+async def test_parts_fit_what_the_model_is_shown_and_add_up_to_the_whole(root):
+    text, names = "".join(f"row {n}\n" for n in range(300)), [f'{n:03} "{"é" * 40}"' for n in range(30)]
+    write(root, {"rows": text} | {f"many/{name}": "" for name in names} | {"many/.env": ""})
+
+    async with ActionKernel(Policy.allow_all(), sandbox=Sandbox(root)) as kernel:
+
+        async def part(tool, path, offset):
+            inputs = {"path": path, "offset": offset}
+            given = payload(await kernel.call(tool, inputs, proposed_by="agent", extras={"max_chars": 500}))
+            assert len(given if isinstance(given, str) else json.dumps(given)) <= 500
+            return given
+
+        read, offset = "", 0
+        while more := re.search(
+            r"\n\[The file goes on.*offset=(\d+)", page := await part(read_file, "rows", offset)
+        ):
+            read, offset = read + page[: more.start()], int(more[1])
+        listed, offset = [], 0
+        while offset is not None:
+            listing = await part(list_files, "many", offset)
+            listed, offset = listed + listing["entries"], listing["next_offset"]
+    assert (read + page, listed) == (text, names)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader, TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,18 +35,14 @@ def read_file(
     offset: Annotated[int, Field(ge=0, description="How many characters to skip.")] = 0,
 ) -> str:
     """Read a UTF-8 text file in the project. A long file comes in parts."""
-    with _reach(ctx._sandbox, path) as (folder, target):
-        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-        with open(target.name, encoding="utf-8-sig", newline="", opener=_opener(folder, flags)) as file:
-            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                raise ToolError(f"{path} is not a regular file.")
-            skipped = 0
-            while skipped < offset and (part := file.read(min(offset - skipped, MAX_CHARACTERS))):
-                skipped += len(part)
-            text = file.read(_page_size(ctx))
-            if file.read(1):
-                text += f"\n[The file goes on. Read the next part with offset={offset + len(text)}.]"
-            return text
+    with _open(ctx._sandbox, path) as raw, TextIOWrapper(raw, "utf-8-sig", newline="") as file:
+        skipped = 0
+        while skipped < offset and (part := file.read(min(offset - skipped, MAX_CHARACTERS))):
+            skipped += len(part)
+        text = file.read(_page_size(ctx))
+        if file.read(1):
+            text += f"\n[The file goes on. Read the next part with offset={offset + len(text)}.]"
+        return text
 
 
 @tool(sandbox="read", effects=[], permissions=["fs.read"])
@@ -75,7 +73,18 @@ def list_files(
     return {"entries": names, "next_offset": None}
 
 
-@tool(sandbox="write-local", effects=["world_state_change"], permissions=["fs.write"])
+def _present_content(inputs: dict[str, Any], sandbox: Sandbox) -> str:
+    """A digest of what a write would replace. The kernel refuses the write if that changes while it waits."""
+    try:
+        with _open(sandbox, inputs["path"]) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except ToolError:
+        return "no file"
+
+
+@tool(
+    sandbox="write-local", effects=["world_state_change"], permissions=["fs.write"], _watches=_present_content
+)
 def write_file(path: _Path, content: str, ctx: ToolContext) -> str:
     """Write a text file in the project, in place of any that is there. Missing folders are made."""
     data = content.encode()
@@ -100,8 +109,18 @@ def write_file(path: _Path, content: str, ctx: ToolContext) -> str:
 
 def _page_size(ctx: ToolContext) -> int:
     """How many characters reach the model whole, with the note on how to go on."""
-    limit = getattr(ctx, "max_chars", None)
+    limit = ctx.max_chars
     return MAX_CHARACTERS if limit is None else max(1, min(MAX_CHARACTERS, int(limit) - _ROOM_FOR_NOTES))
+
+
+@contextmanager
+def _open(sandbox: Sandbox, path: str) -> Iterator[BufferedReader]:
+    with _reach(sandbox, path) as (folder, target):
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(target.name, "rb", opener=_opener(folder, flags)) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise ToolError(f"{path} is not a regular file.")
+            yield file
 
 
 @contextmanager
