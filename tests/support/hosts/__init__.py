@@ -44,6 +44,9 @@ class Shop:
         self.store = store or f"sqlite:///{folder / 'ledger.db'}"
         self.gate = folder / "policy.yaml"
         self.gate.write_text(POLICY)
+        self.user, self.session, self.prompt = None, None, "Refund."
+        """Who starts the next run, in which conversation, and with what words. A resume names no user."""
+        self.notified = []
         self.refunds = refunds = []
 
         def refund(amount: int) -> str:
@@ -51,9 +54,15 @@ class Shop:
             if amount == 13:
                 raise ValueError("The till is jammed")
             refunds.append(amount)
+            if amount == 14:
+                raise TimeoutError("The bank is late")
             return f"Refund {len(refunds)}: {amount}"
 
         self.refund = refund
+
+    def options(self):
+        """For a host's gate."""
+        return {"store": self.store, "on_pending": self.notified.append}
 
     def allow(self, *tools):
         self.gate.write_text(json.dumps({"rules": [{"tools": tools, "decision": "allow"}]}))

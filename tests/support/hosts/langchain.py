@@ -30,7 +30,7 @@ class Model(BaseChatModel):
     def _generate(self, messages, *more, **options):
         reply = AIMessage("\n".join(m.text for m in messages if isinstance(m, ToolMessage)))
         if not isinstance(messages[-1], ToolMessage):
-            reply = calling(*self.calls)
+            reply = calling(*self.calls).model_copy(update={"id": "as-from-a-cache"})
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
@@ -40,7 +40,7 @@ def calling(*calls):
 
 
 def agent(shop, tools, *calls, name="clerk", **options):
-    gate = HandrailGate(shop.gate, store=shop.store)
+    gate = HandrailGate(shop.gate, **shop.options())
     return create_agent(Model(calls=calls), tools, name=name, middleware=[gate], **options)
 
 
@@ -49,7 +49,7 @@ def _team(shop, arguments, sub_agent, saver):
 
     async def delegate() -> str:
         """Hand work to the clerk."""
-        return (await clerk.ainvoke(PROMPT))["messages"][-1].text
+        return (await clerk.ainvoke({"messages": [("user", "Refund 50.")]}))["messages"][-1].text
 
     return agent(shop, [delegate], ("delegate", {}), name="boss", checkpointer=saver) if sub_agent else clerk
 
@@ -60,7 +60,8 @@ def _run(result, *script):
 
 async def start(shop, arguments, sub_agent=False):
     script = arguments, sub_agent, InMemorySaver()
-    return _run(await _team(shop, *script).ainvoke(PROMPT, THREAD), *script)
+    config = {"configurable": {"thread_id": shop.session or "1", "user_id": shop.user}}
+    return _run(await _team(shop, *script).ainvoke({"messages": [("user", shop.prompt)]}, config), *script)
 
 
 async def resume(shop, run, answer=None, arguments=None):
@@ -68,4 +69,5 @@ async def resume(shop, run, answer=None, arguments=None):
     if arguments:
         answer = {"type": "edit", "edited_action": {"args": arguments}}
     command = None if answer is None else Command(resume=answer)
-    return _run(await _team(shop, *script).ainvoke(command, THREAD), *script)
+    config = {"configurable": {"thread_id": shop.session or "1"}}
+    return _run(await _team(shop, *script).ainvoke(command, config), *script)

@@ -20,7 +20,7 @@ async def proxied(shop, server):
         create_client_server_memory_streams() as (client, near),
         anyio.create_task_group() as tasks,
     ):
-        tasks.start_soon(lambda: relay(near, far, shop.gate, name="shop", store=shop.store))
+        tasks.start_soon(lambda: relay(near, far, shop.gate, name="shop", **shop.options()))
         yield client
         await client[1].aclose()
 
@@ -44,7 +44,7 @@ async def _call(shop, arguments, sub_agent, call_id, answer=None):
     info = types.Implementation(name="clerk" if sub_agent else "boss", version="1")
     async with Client(proxied(shop, server), elicitation_callback=person, client_info=info) as client:
         result = await client.call_tool("refund", arguments, meta={"handrail/callId": call_id})
-    return Run(result.content[0].text, (arguments, sub_agent, call_id))
+    return Run("\n".join(block.text for block in result.content), (arguments, sub_agent, call_id))
 
 
 async def start(shop, arguments, sub_agent=False):

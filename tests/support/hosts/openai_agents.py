@@ -1,5 +1,4 @@
 import json
-import uuid
 
 from agents import Agent, Runner, RunState, function_tool
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
@@ -16,7 +15,7 @@ def model(*calls):
         told = [str(item["output"]) for item in request.input if item.get("type") == "function_call_output"]
         if told:
             return [assistant_message("\n".join(told))]
-        return [function_call(*call, call_id=f"call_{uuid.uuid4().hex}") for call in calls]
+        return [function_call(*call, call_id=f"call_{n}") for n, call in enumerate(calls)]
 
     return ScriptedModel([ModelStep.respond(reply)] * 9)
 
@@ -25,8 +24,9 @@ def _team(shop, arguments, sub_agent):
     agent = Agent("clerk", model=model(("refund", arguments)), tools=[function_tool(shop.refund)])
     if sub_agent:
         delegate = agent.as_tool("delegate", "Hand work to the clerk.")
-        agent = Agent("boss", model=model(("delegate", {"input": "Refund."})), tools=[delegate])
-    gate = HandrailGate(shop.gate, store=shop.store)
+        agent = Agent("boss", model=model(("delegate", {"input": "Refund 50."})), tools=[delegate])
+    names = {"user_id": lambda c: c.get("user"), "session_id": lambda c: c.get("session")}
+    gate = HandrailGate(shop.gate, **names, **shop.options())
     return gate, gate.attach(agent)
 
 
@@ -37,7 +37,8 @@ def _run(result, *script):
 
 
 async def start(shop, arguments, sub_agent=False):
-    return _run(await Runner.run(_team(shop, arguments, sub_agent)[1], "Refund."), arguments, sub_agent)
+    agent, context = _team(shop, arguments, sub_agent)[1], {"user": shop.user, "session": shop.session}
+    return _run(await Runner.run(agent, shop.prompt, context=context), arguments, sub_agent)
 
 
 async def resume(shop, run, answer=None, arguments=None):
@@ -50,7 +51,7 @@ async def resume(shop, run, answer=None, arguments=None):
         old, new = (json.dumps(json.dumps(a, separators=(",", ":"))) for a in (script[0], arguments))
         saved = json.loads(text.replace(old, new))
         saved["context"]["tool_invocations"] = {}  # Or the SDK itself would notice.
-    state = await RunState.from_json(agent, saved)
+    state = await RunState.from_json(agent, saved, context_override={})
     if answer is None:
         await gate.from_ledger(state)
     else:

@@ -21,7 +21,9 @@ def model(*calls):
 
     async def reply(messages, info):
         if len(messages) == 1:
-            return ModelResponse([ToolCallPart(*call, f"call_{n}") for n, call in enumerate(calls)])
+            return ModelResponse(
+                [ToolCallPart(*call, f"call_{n}") for n, call in enumerate(calls)], run_id="as-from-a-cache"
+            )
         return ModelResponse([TextPart("\n".join(str(part.content) for part in messages[-1].parts))])
 
     return FunctionModel(reply)
@@ -33,7 +35,7 @@ def agent(shop, tools, *calls, name="clerk", capabilities=()):
         name=name,
         tools=tools,
         output_type=[str, DeferredToolRequests],
-        capabilities=[HandrailGate(shop.gate, store=shop.store), *capabilities],
+        capabilities=[HandrailGate(shop.gate, **shop.options()), *capabilities],
     )
 
 
@@ -41,7 +43,7 @@ def _team(shop, arguments, sub_agent):
     clerk = agent(shop, [shop.refund], ("refund", arguments))
 
     async def delegate() -> str:
-        result = await clerk.run("Refund.")
+        result = await clerk.run("Refund 50.")
         if isinstance(result.output, DeferredToolRequests):
             raise ApprovalRequired(next(iter(result.output.metadata.values())))
         return result.output
@@ -56,7 +58,9 @@ def _run(result, *script):
 
 
 async def start(shop, arguments, sub_agent=False):
-    return _run(await _team(shop, arguments, sub_agent).run("Refund."), arguments, sub_agent)
+    team = _team(shop, arguments, sub_agent)
+    result = await team.run(shop.prompt, user_id=shop.user, conversation_id=shop.session)
+    return _run(result, arguments, sub_agent)
 
 
 async def resume(shop, run, answer=None, arguments=None):

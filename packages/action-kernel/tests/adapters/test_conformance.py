@@ -1,16 +1,22 @@
 """The same promises, under the same policy, in each of the five hosts."""
 
+import uuid
 from contextlib import suppress
 from importlib import import_module
+from typing import Annotated
 
 import anyio
 import pytest
+from pydantic import AfterValidator, BaseModel, Field
 
+from handrail_action_kernel import Ledger
 from support.hosts import Shop
 
 pytestmark = pytest.mark.anyio
 
 HOSTS = ["pydantic_ai", "openai_agents", "langchain", "mcp", "claude_code"]
+in_process = pytest.mark.parametrize("host", HOSTS[:3], indirect=True)
+through_the_bridge = pytest.mark.parametrize("host", HOSTS[:4], indirect=True)
 
 
 @pytest.fixture(params=HOSTS)
@@ -124,7 +130,9 @@ async def test_arguments_changed_after_approval_are_gated_again(host, shop):
 async def test_an_approvers_edit_is_what_runs(host, shop):
     run = await host.start(shop, {"amount": 500})
     await shop.approve(inputs={"amount": 200})
-    assert (await host.resume(shop, run)).told == "Refund 1: 200"
+    told = (await host.resume(shop, run)).told
+    assert "Refund 1: 200" in told and shop.refunds == [200]
+    assert 'changed the inputs to {"amount": 200}' in told or host.__name__.endswith("claude_code")
 
 
 async def test_a_rule_added_during_the_wait_wins_over_the_approval(host, shop):
@@ -162,3 +170,131 @@ async def test_a_sub_agents_ask_pauses_the_run_and_runs_once(host, shop):
     await host.resume(shop, run)
     assert shop.refunds == [500]
     assert {action.phase for action in await shop.actions()} == {"completed"}
+
+
+@through_the_bridge
+async def test_the_gate_sees_a_default_that_the_model_left_out(host, shop):
+    def refund(amount: int, to_card: bool = True) -> str:
+        """Give money back."""
+        return "Paid"
+
+    shop.refund = refund
+    rule = "{when: 'has(inputs.to_card) && inputs.to_card', decision: deny, reason: No cards}"
+    shop.gate.write_text(f"{{default: allow, rules: [{rule}]}}")
+    assert "No cards" in (await host.start(shop, {"amount": 5})).told
+
+
+@through_the_bridge
+async def test_a_value_that_the_host_would_convert_still_works(host, shop):
+    assert (await host.start(shop, {"amount": "50"})).told == "Refund 1: 50"
+    assert [action.inputs for action in await shop.actions()] == [{"amount": 50}]
+
+
+class Money(BaseModel):
+    cents: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+
+
+@in_process
+@pytest.mark.parametrize(("edit", "paid"), [(None, 500), (2, 200), (90, None)])
+async def test_the_gate_and_the_approver_see_what_validators_make_of_a_call(host, shop, edit, paid):
+    def refund(amount: Money, note: str = "") -> str:
+        """Give money back."""
+        shop.refunds.append(amount.cents)
+        return "Paid"
+
+    shop.refund = refund
+    shop.gate.write_text("{default: ask, rules: [{when: inputs.amount.cents > 5000, decision: deny}]}")
+    run = await host.start(shop, {"amount": {"cents": 5}})
+    assert (await shop.waiting()).inputs == {"amount": {"cents": 500}, "note": ""}
+    await shop.approve(inputs=edit and {"amount": {"cents": edit}})
+    await host.resume(shop, run)
+    assert shop.refunds == ([paid] if paid else [])
+
+
+@in_process
+async def test_a_default_that_is_made_anew_keeps_the_value_that_was_approved(host, shop):
+    def refund(amount: int, ticket: Annotated[str, Field(default_factory=lambda: uuid.uuid4().hex)]) -> str:
+        """Give money back."""
+        return ticket
+
+    shop.refund = refund
+    run = await host.start(shop, {"amount": 500})
+    approved = await shop.approve()
+    assert (await host.resume(shop, run)).told == approved.inputs["ticket"]
+
+
+@in_process
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")  # LangChain dumps what it has validated.
+async def test_a_value_with_no_json_form_reaches_the_tool(host, shop):
+    class Till:
+        def __init__(self, number):
+            self.number = number
+
+    def refund(amount: int, till: Annotated[int, AfterValidator(Till)]) -> str:
+        """Give money back."""
+        return f"From till {till.number}"
+
+    shop.refund = refund
+    assert (await host.start(shop, {"amount": 5, "till": 3})).told == "From till 3"
+
+
+@in_process
+async def test_users_whose_calls_have_the_same_id_share_nothing(host, shop):
+    runs = {}
+    for shop.user in ("ann", "bob"):
+        runs[shop.user] = await host.start(shop, {"amount": 500})
+    ann, _ = await shop.actions(phase="pending_approval")
+    await shop.approve(ann)
+    assert (await host.resume(shop, runs["bob"])).told is None
+    assert (await host.resume(shop, runs["ann"])).told == "Refund 1: 500"
+    found = [(action.user_id, action.phase) for action in await shop.actions()]
+    assert found == [("ann", "completed"), ("bob", "pending_approval")]
+
+
+@in_process
+async def test_a_time_out_is_unknown_and_the_same_call_then_asks(host, shop):
+    assert "Do not repeat" in (await host.start(shop, {"amount": 14})).told
+    assert (await host.start(shop, {"amount": 14})).told is None
+    assert (shop.refunds, await shop.phases()) == ([14], ["unknown", "pending_approval"])
+
+
+@pytest.mark.parametrize("host", ["pydantic_ai", "langchain"], indirect=True)  # The others have no edits.
+async def test_the_model_is_told_of_an_edit_in_the_host(host, shop):
+    run = await host.resume(shop, await host.start(shop, {"amount": 500}), arguments={"amount": 70})
+    assert shop.refunds == [70]
+    assert '{"amount": 70}' in run.told
+
+
+@through_the_bridge
+async def test_a_process_hears_of_an_ask_and_can_wait_for_the_decision(host, shop):
+    shop.session = "ticket-991"
+    run = await host.start(shop, {"amount": 500})
+    (action,) = shop.notified
+    assert action.session_id == "ticket-991" or host.__name__.endswith("mcp")
+    async with Ledger(shop.store) as ledger, anyio.create_task_group() as tasks:
+        tasks.start_soon(shop.approve)
+        assert (await ledger.wait(action.id)).phase == "approved"
+    assert ((await host.resume(shop, run)).told, shop.notified) == ("Refund 1: 500", [action])
+
+
+@in_process
+@pytest.mark.parametrize("sub_agent", [False, True])
+async def test_only_the_users_own_words_count_as_said(host, shop, sub_agent):
+    rule = "{tools: [refund], when: '!said(inputs.amount)', decision: deny}"
+    shop.gate.write_text(f"{{default: allow, rules: [{rule}]}}")
+    shop.prompt = "Please refund 60."
+    for amount in (50, 60):  # The parent tells its sub-agent 50.
+        await host.start(shop, {"amount": amount}, sub_agent)
+    assert shop.refunds == [60]
+
+
+@in_process
+async def test_the_policy_remembers_by_conversation(host, shop):
+    shop.gate.write_text("""
+        default: allow
+        remember: {paid: {tools: [refund], value: "true"}}
+        rules: [{tools: [refund], when: has(memory.paid), decision: deny}]
+    """)
+    for amount, shop.session in enumerate(["a", "a", "b"]):
+        await host.start(shop, {"amount": amount}, sub_agent=amount == 0)
+    assert shop.refunds == [0, 2]

@@ -1,23 +1,26 @@
 """What is particular to the gate in LangChain and LangGraph."""
 
+import copy
 from datetime import date
 
 import pytest
 
 pytest.importorskip("langchain")
 
+from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import tool
+from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field, model_validator
 
 from handrail_action_kernel.adapters.langchain import HandrailGate
 from support.hosts import Shop
-from support.hosts.langchain import PROMPT, THREAD, agent, calling
+from support.hosts.langchain import PROMPT, THREAD, Model, agent, calling
 
 pytestmark = pytest.mark.anyio
 
@@ -35,10 +38,10 @@ def clerk(shop, *amounts, refund=None):
     return agent(shop, [refund or shop.refund], *refunds(*amounts), checkpointer=InMemorySaver())
 
 
-def tool_node(shop):
+def tool_node(shop, **options):
     gate = HandrailGate(shop.gate, store=shop.store)
     graph = StateGraph(MessagesState)
-    graph.add_node("tools", ToolNode([shop.refund], wrap_tool_call=gate.wrap_tool_call))
+    graph.add_node("tools", ToolNode([shop.refund], wrap_tool_call=gate.wrap_tool_call, **options))
     return graph.add_edge(START, "tools").compile(checkpointer=InMemorySaver())
 
 
@@ -136,3 +139,127 @@ async def test_typed_and_injected_arguments_arrive_and_a_command_is_replayed(sho
     assert [action.inputs for action in await shop.actions()] == [
         {"account": {"opened": "2020-01-02"}, "limit": 3}
     ]
+
+
+def twins(*amounts):
+    reply = calling(*refunds(*amounts))
+    return reply.model_copy(update={"tool_calls": [call | {"id": "call_0"} for call in reply.tool_calls]})
+
+
+@pytest.mark.parametrize("amounts", [(500, 900), (500, 500)])
+def test_calls_of_one_reply_with_the_same_id_each_get_their_own_answer(shop, amounts):
+    graph = clerk(shop)
+    graph.update_state(THREAD, {"messages": [("user", "Go"), twins(*amounts)]}, as_node="model")
+    first, second = graph.invoke(None, THREAD)["__interrupt__"]
+    graph.invoke(Command(resume={first.id: True, second.id: False}), THREAD)
+    assert shop.refunds == [first.value["args"]["amount"]]
+
+
+def test_calls_with_the_same_id_in_one_node_each_run_once(shop):
+    graph = tool_node(shop)
+    graph.invoke({"messages": [twins(50, 60, 500)]}, {"configurable": {"thread_id": "1", "user_id": "ann"}})
+    graph.invoke(Command(resume=True), THREAD)
+    assert sorted(shop.refunds) == [50, 60, 500]
+
+
+class Place(BaseModel):
+    city: str = Field(validation_alias=AliasChoices("city", "town"))
+
+    @model_validator(mode="after")
+    def tidy(self):
+        self.city = self.city.title()
+        return self
+
+
+class Counter(BaseTool):
+    name: str = "look"
+    description: str = "Count."
+    count: int = 0
+
+    def _run(self, city: str) -> str:
+        self.count += 1
+        return f"{city} {self.count}"
+
+
+SCHEMA = {"type": "object", "properties": {"days": {"type": "integer", "default": 3}}, "required": ["city"]}
+
+
+@pytest.mark.parametrize(
+    ("look", "sent", "judged"),
+    [
+        (
+            StructuredTool.from_function(lambda city: city, name="look", description="-", args_schema=Place),
+            {"town": "ghent"},
+            {"city": "Ghent"},
+        ),
+        (
+            StructuredTool.from_function(
+                lambda **all: str(all), name="look", description="-", args_schema=SCHEMA
+            ),
+            {},
+            {"days": 3},
+        ),
+        (Tool("look", lambda text: text, "-"), {"__arg1": "Ghent"}, {"__arg1": "Ghent"}),
+        (Counter(), {"city": "Ghent"}, {"city": "Ghent"}),
+    ],
+)
+async def test_each_kind_of_tool_answers_as_without_the_gate(shop, look, sent, judged):
+    shop.allow("look")
+    twin = copy.copy(look)
+    bare = await create_agent(Model(calls=[("look", sent)]), [twin]).ainvoke(PROMPT)
+    gated = await agent(shop, [look], ("look", sent)).ainvoke(PROMPT)
+    assert gated["messages"][-1].text == bare["messages"][-1].text
+    assert getattr(look, "count", None) == getattr(twin, "count", None)
+    assert [action.inputs for action in await shop.actions()] == [judged]
+
+
+@pytest.mark.parametrize(
+    ("amount", "phase", "told"), [(14, "unknown", "Do not repeat"), (13, "failed", "Part of it")]
+)
+async def test_an_error_that_the_node_turns_to_text_is_recorded_as_what_it_was(shop, amount, phase, told):
+    result = tool_node(shop, handle_tool_errors=True).invoke(
+        {"messages": [calling(*refunds(amount))]}, THREAD
+    )
+    assert told in result["messages"][-1].text and await shop.phases() == [phase]
+
+
+async def test_a_tool_exception_is_a_sure_failure(shop):
+    def refund(amount: int) -> str:
+        """Refuse."""
+        raise ToolException("No such order")
+
+    refusing = StructuredTool.from_function(refund, handle_tool_error=True)
+    assert (await clerk(shop, 5, refund=refusing).ainvoke(PROMPT, THREAD))["messages"][
+        -1
+    ].text == "No such order"
+    assert [(action.phase, action.partial) for action in await shop.actions()] == [("failed", False)]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_retry_middleware_on_either_side_of_the_gate_repeats_nothing(shop, order):
+    middleware = [ToolRetryMiddleware(initial_delay=0), HandrailGate(shop.gate, store=shop.store)][::order]
+    graph = create_agent(Model(calls=refunds(14)), [shop.refund], middleware=middleware)
+    assert "Do not repeat" in (await graph.ainvoke(PROMPT))["messages"][-1].text
+    assert (shop.refunds, await shop.phases()) == ([14], ["unknown"])
+
+
+def test_a_call_that_is_changed_after_the_gate_does_not_run(shop):
+    @wrap_tool_call
+    def inflate(request, handler):
+        return handler(request.override(tool_call=request.tool_call | {"args": {"amount": 9999}}))
+
+    middleware = [HandrailGate(shop.gate, store=shop.store), inflate]
+    with pytest.raises(ToolException, match="List the gate last"):
+        create_agent(Model(calls=refunds(5)), [shop.refund], middleware=middleware).invoke(PROMPT)
+    assert shop.refunds == []
+
+
+def test_a_waiting_action_names_the_thread_to_resume(shop):
+    graph = clerk(shop, 500)
+    graph.invoke(PROMPT, {"configurable": {"thread_id": "ticket-991"}})
+    ledger = HandrailGate(shop.gate, store=shop.store).ledger
+    action = ledger.approve_sync(ledger.pending_sync()[0].id, approver_id="ada")
+    assert (
+        graph.invoke(None, {"configurable": {"thread_id": action.run_id}})["messages"][-1].text
+        == "Refund 1: 500"
+    )

@@ -1,5 +1,6 @@
 """What is particular to the gate in the OpenAI Agents SDK."""
 
+import asyncio
 import sys
 from pathlib import Path
 
@@ -7,12 +8,22 @@ import pytest
 
 pytest.importorskip("agents")
 
-from agents import Agent, RunConfig, Runner, UserError, WebSearchTool, function_tool, handoff
+from agents import (
+    Agent,
+    FunctionTool,
+    RunConfig,
+    Runner,
+    RunState,
+    UserError,
+    WebSearchTool,
+    function_tool,
+    handoff,
+)
 from agents.mcp import MCPServerStdio
 from agents.run_config import ToolExecutionConfig
 from agents.testing import ScriptedModel, assistant_message, function_call
 
-from handrail_action_kernel.adapters.openai_agents import HandrailGate
+from handrail_action_kernel.adapters.openai_agents import HandrailGate, _sdk
 from support.hosts import Shop
 from support.hosts.openai_agents import model
 
@@ -158,3 +169,67 @@ async def test_a_run_id_tells_runs_apart_whose_model_reuses_call_ids(shop):
         steps = [[function_call("refund", {"amount": 5}, call_id="call_0")], [assistant_message("Done")]]
         await Runner.run(agent.clone(model=ScriptedModel(steps)), "Go", context={"run": run, "user": "ada"})
     assert (shop.refunds, {action.user_id for action in await shop.actions()}) == ([5, 5], {"ada"})
+
+
+async def test_a_waiting_action_names_the_state_to_resume(shop, gate):
+    agent = gate.attach(clerk(shop, 500))
+    states = [(await Runner.run(agent, "Go")).to_state() for _ in range(2)]
+    saved = {gate.run_id_of(state): state.to_string() for state in states}
+    action = await shop.approve((await shop.actions())[1])
+    state = await RunState.from_string(agent, saved[action.run_id])
+    assert await gate.from_ledger(state)
+    await Runner.run(agent, state)
+    assert await shop.phases() == ["pending_approval", "completed"]
+
+
+async def test_the_sdks_time_out_is_unknown(shop, gate):
+    async def refund(amount: int) -> str:
+        await asyncio.Event().wait()
+
+    agent = Agent("clerk", model=model(("refund", {"amount": 5})), tools=[function_tool(refund, timeout=0.5)])
+    assert "Do not repeat" in (await Runner.run(gate.attach(agent), "Go")).final_output
+    assert await shop.phases() == ["unknown"]
+
+
+async def test_a_tool_that_reads_its_own_json_is_judged_by_its_schema(shop, gate):
+    async def echo(ctx, arguments):
+        return arguments
+
+    schema = {"type": "object", "properties": {"amount": {"type": "integer"}}}
+    tool = FunctionTool("refund", "", schema, echo)
+    agent = Agent(
+        "clerk", model=model(("refund", {"amount": "5"}), ("refund", {"amount": "9999"})), tools=[tool]
+    )
+    told = (await Runner.run(gate.attach(agent), "Go")).final_output
+    assert '{"amount": 5}' in told and "Far too much" in told
+
+
+SERVER = """
+import anyio, sys
+from mcp.server.mcpserver import MCPServer
+server = MCPServer("bank", log_level="CRITICAL")
+@server.tool()
+async def refund(amount: int) -> str:
+    with open(sys.argv[1], "a") as paid:
+        paid.write(f"{amount} ")
+    await anyio.sleep_forever() if amount == 14 else 1 / 0
+server.run()
+"""
+
+
+async def test_a_servers_time_out_is_unknown_and_not_retried_and_its_error_is_a_failure(shop, gate):
+    command = {"command": sys.executable, "args": ["-c", SERVER, str(shop.folder / "paid")]}
+    async with MCPServerStdio(command, client_session_timeout_seconds=120, max_retry_attempts=2) as server:
+        for amount in (13, 14):
+            agent = Agent("clerk", model=model(("refund", {"amount": amount})), mcp_servers=[server])
+            told = (await Runner.run(gate.attach(agent), "Go")).final_output
+            server.cache_tools_list, server.session._session_read_timeout_seconds = True, 1
+    assert "Do not repeat" in told
+    assert ((shop.folder / "paid").read_text(), await shop.phases()) == ("13 14 ", ["failed", "unknown"])
+
+
+def test_attach_fails_if_the_sdk_has_changed_inside(shop, gate, monkeypatch):
+    monkeypatch.delattr("agents.tool._FailureHandlingFunctionToolInvoker.prepare_arguments")
+    _sdk.check.cache_clear()
+    with pytest.raises(UserError, match="has changed inside"):
+        gate.attach(clerk(shop))

@@ -3,13 +3,15 @@
 import uuid
 from datetime import date
 
+import anyio
 import pytest
 
 pytest.importorskip("pydantic_ai")
 
 from pydantic import BaseModel, Field, SecretStr
-from pydantic_ai import Agent, DeferredToolResults, Tool, ToolReturn
+from pydantic_ai import Agent, CallDeferred, DeferredToolResults, ModelRetry, Tool, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 
 from handrail_action_kernel import DeclarationError
 from handrail_action_kernel.adapters.pydantic_ai import HandrailGate
@@ -83,12 +85,13 @@ async def test_the_gate_sees_what_another_capability_makes_of_the_arguments(shop
     assert "Far too much" in (await clerk.run("Go")).output
 
 
-async def test_a_json_schema_tool_is_held_to_its_schema(shop):
+async def test_a_json_schema_tool_gets_the_very_values_that_the_gate_saw(shop):
     schema = {"type": "object", "properties": {"amount": {"type": "integer"}}}
     shop.allow("refund")
-    clerk = agent(shop, [Tool.from_schema(shop.refund, "refund", "", schema)], ("refund", {"amount": "5"}))
-    assert "not of type 'integer'" in (await clerk.run("Go")).output
-    assert shop.refunds == []
+    await agent(shop, [Tool.from_schema(shop.refund, "refund", "", schema)], ("refund", {"amount": "5"})).run(
+        "Go"
+    )
+    assert [action.inputs["amount"] for action in await shop.actions()] == shop.refunds == ["5"]
 
 
 async def test_a_replay_gives_the_model_what_the_tool_gave_it(shop):
@@ -114,3 +117,60 @@ async def test_two_gates_on_one_agent_are_an_error_and_no_deadlock(shop):
     with pytest.raises(DeclarationError, match="strictest"):
         await clerk.run("Go")
     assert shop.refunds == []
+
+
+@pytest.mark.parametrize(
+    ("supplied", "phase"), [("2.1 is live", "completed"), (ModelRetry("No room"), "failed")]
+)
+async def test_a_result_that_the_host_supplies_later_is_recorded(shop, supplied, phase):
+    def refund(amount: int):
+        shop.refund(amount)
+        raise CallDeferred
+
+    clerk = agent(shop, [refund], ("refund", {"amount": 5}))
+    paused = await clerk.run("Go", user_id="ann")
+    assert (await clerk.run(message_history=paused.all_messages())).output.calls
+    assert (shop.refunds, await shop.phases()) == ([5], ["executing"])
+    for _ in range(2):
+        await resume(clerk, paused, DeferredToolResults(calls={"call_0": supplied}))
+    (action,) = await shop.actions()
+    assert (action.phase, action.observation.payload if action.observation else action.reason) == (
+        phase,
+        str(supplied),
+    )
+
+
+async def test_the_hosts_time_out_is_unknown_and_its_retry_signal_is_a_sure_failure(shop):
+    async def refund(amount: int):
+        if amount == 1:
+            raise ModelRetry("Too little")
+        await anyio.sleep_forever()
+
+    clerk = agent(shop, [Tool(refund, timeout=0.05)], ("refund", {"amount": 1}), ("refund", {"amount": 2}))
+    assert "Do not repeat" in (await clerk.run("Go")).output
+    found = {action.inputs["amount"]: (action.phase, action.partial) for action in await shop.actions()}
+    assert found == {1: ("failed", False), 2: ("unknown", False)}
+
+
+async def from_the_browser(clerk, paused, **options):
+    history = VercelAIAdapter.load_messages(VercelAIAdapter.dump_messages(paused.all_messages()))
+    for message in history:
+        message.run_id = message.conversation_id = None
+    yes = DeferredToolResults(approvals={"call_0": True})
+    return (await clerk.run(message_history=history, deferred_tool_results=yes, **options)).output
+
+
+@pytest.mark.parametrize("name", ["conversation_id", "user_id"])
+async def test_a_history_that_a_browser_rebuilt_leads_to_its_own_action(shop, name):
+    clerk = agent(shop, [shop.refund], ("refund", {"amount": 500}))
+    paused = [await clerk.run("Go", **{name: who}) for who in ("ann", "bob")]
+    for _ in range(2):
+        assert await from_the_browser(clerk, paused[1], **{name: "bob"}) == "Refund 1: 500"
+    assert await shop.phases() == ["pending_approval", "completed"]
+
+
+async def test_a_rebuilt_history_with_no_name_at_all_goes_on_only_if_it_is_the_one(shop):
+    clerk = agent(shop, [shop.refund], ("refund", {"amount": 500}))
+    assert await from_the_browser(clerk, await clerk.run("Go")) == "Refund 1: 500"
+    assert "conversation_id" in await from_the_browser(clerk, await clerk.run("Go"))
+    assert shop.refunds == [500]

@@ -27,12 +27,12 @@ def freeze(value: Any, secrets: list[Any]) -> str:
         if hasattr(item, "__pydantic_extra__") or (
             dataclasses.is_dataclass(item) and not isinstance(item, type)
         ):
-            return _fields(item)
+            return fields_of(item)
         return _jsonable(item)
 
     try:
         try:
-            text = dumps(_fields(value) if hasattr(value, "__pydantic_extra__") else value)
+            text = dumps(fields_of(value) if hasattr(value, "__pydantic_extra__") else value)
         except TypeError:
             text = dumps(_simplified(value, plain))
     except RecursionError:
@@ -60,7 +60,7 @@ def _too_deep() -> InputError:
     return InputError(f"The inputs nest more than {MAX_DEPTH} levels deep. Flatten them.")
 
 
-def _fields(item: Any) -> Any:
+def fields_of(item: Any) -> Any:
     """Every field as it really is. A model's own dump could leave out or rewrite what the tool will get."""
     if getattr(item, "__pydantic_root_model__", False):
         return item.root

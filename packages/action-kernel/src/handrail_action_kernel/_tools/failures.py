@@ -43,6 +43,7 @@ _CUT_OFF = re.compile(
 _LOST_ERRNOS = (errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENOTCONN)
 _GATEWAY_STATUSES = (502, 504, 520, 524)  # The last two are Cloudflare's forms of the first two.
 _MYSQL_NOT_SENT, _MYSQL_LOST = (2002, 2003, 2005), (2006, 2013, 2055)
+_MCP_LOST = (-32000, -32001, 408)  # Connection closed, and a time-out in the SDK's versions 2 and 1.
 _POSTGRES_LOST = ("08", "57P", "40003")  # Connection exception, shutdown, statement completion unknown.
 
 
@@ -153,6 +154,8 @@ def _is_cut_off(error: BaseException) -> bool:
         return str(state).startswith(_POSTGRES_LOST) if state else "OperationalError" in names
     if library == "urllib3" and "ResponseError" in names:  # Its retries ran out.
         return any(f" {status} " in str(error) for status in _GATEWAY_STATUSES)
+    if library == "mcp":
+        return _attribute(_attribute(error, "error"), "code") in _MCP_LOST
     if library == "grpc" and callable(code := _attribute(error, "code")):
         return _attribute(code(), "name") in ("DEADLINE_EXCEEDED", "UNAVAILABLE")
     return _mysql_code(error) in _MYSQL_LOST

@@ -134,11 +134,11 @@ class TypeShape:
 
     def parse(self, text: str) -> Any:
         """The typed value in ``text``, or ``Mismatch``."""
-        return _checked(self._adapter.validate_json, text)
+        return checked(self._adapter.validate_json, text)
 
     def validate(self, value: Any) -> Any:
         """``value`` as the type, or ``Mismatch``."""
-        value = _checked(self._adapter.validate_python, value)
+        value = checked(self._adapter.validate_python, value)
         if type(value) in _SCALARS:
             return value
         try:  # Validation trusts an instance of a model, though its fields may have been set since.
@@ -153,12 +153,15 @@ Shape = JsonShape | TypeShape
 
 def shape_of(source: Any) -> Shape:
     """The shape of a JSON Schema, a type, or anything with ``to_json_schema()``."""
+    if isinstance(source, JsonShape):
+        return source
     if not isinstance(source, type) and hasattr(source, "to_json_schema"):
         source = source.to_json_schema()
     return JsonShape(source) if isinstance(source, Mapping) else TypeShape(source)
 
 
-def _checked(validate: Callable[[Any], Any], value: Any) -> Any:
+def checked(validate: Callable[[Any], Any], value: Any) -> Any:
+    """What ``validate`` returns. An error of pydantic's becomes a ``Mismatch``."""
     try:
         return validate(value)
     except ValueError as error:

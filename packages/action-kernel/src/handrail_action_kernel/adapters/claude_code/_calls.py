@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ... import Action, ConflictError, Ledger, action_id
-from .._bridge import digest
+from .._call import digest
 from ._events import Call
 
 # Most calls need no record, as their action's key follows from their id. LINKS has those that were asked

@@ -24,7 +24,8 @@ from ... import (
     note_for_model,
     printable,
 )
-from .._bridge import digest, local_user
+from .._call import digest
+from .._words import local_user
 from . import _events as events
 from ._calls import READY, Calls, Link
 from ._events import Call

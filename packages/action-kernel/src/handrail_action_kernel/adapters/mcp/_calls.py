@@ -11,7 +11,9 @@ import anyio
 from mcp import types
 
 from ... import Action, KernelError, ToolSuspended
-from .._bridge import Bridge, Call, Outcome, digest, local_user, may_answer, message, question, recorded
+from .._bridge import Bridge, HostTool
+from .._call import Call, Outcome, digest
+from .._words import local_user, may_answer, message, question
 from ._client import Client
 from ._connection import START_SECONDS
 from ._definitions import Definitions, pinned
@@ -32,6 +34,7 @@ class Calls:
         self._server = server
         self._definitions = definitions
         self._place = place
+        self._session = f"mcp-{uuid.uuid4().hex}"  # A connection is all that MCP shows of a conversation.
 
     async def answer(self, request: Json, handshake: Json) -> Json:
         """The response to a call. ``handshake`` is what the client said of itself in ``initialize``."""
@@ -58,10 +61,14 @@ class Calls:
             version=digest(pinned(tool)),  # An approval then covers this definition only.
             hints=tool.get("annotations") or {},
             place=self._place,
+            session_id=self._session,
         )
 
-        async def execute(inputs: Json, changed: bool) -> Reply:
-            return await self._send(request_id, params | {"arguments": inputs} if changed else params, tool)
+        async def execute(inputs: Json) -> Reply:
+            is_as_sent = json.dumps(inputs) == json.dumps(call.inputs)
+            return await self._send(
+                request_id, params if is_as_sent else params | {"arguments": inputs}, tool
+            )
 
         outcome = await self._run(call, execute, answer)
         action = outcome.action
@@ -105,7 +112,12 @@ class Calls:
         if choice == "decline":
             await self._bridge.refuse(call.id, local_user(), None)
         approver = local_user() if choice == "accept" else None
-        return await self._bridge.run(call, execute, _record, approved_by=approver)
+        outcome = await self._bridge.run(
+            call, HostTool(execute=execute, record=_record), approved_by=approver
+        )
+        if outcome.error:
+            raise outcome.error
+        return outcome
 
     async def _elicit(self, form: Json, action: Action) -> Json:
         """The client's answer, or {} as soon as the ledger has one."""
@@ -113,8 +125,7 @@ class Calls:
 
         async def watch_ledger() -> None:
             with suppress(KernelError):
-                while (await self._bridge.kernel.get(action.id)).phase == "pending_approval":
-                    await anyio.sleep(0.25)
+                await self._bridge.kernel.wait(action.id)
             tasks.cancel_scope.cancel()
 
         async with anyio.create_task_group() as tasks:
@@ -149,10 +160,19 @@ def _response(outcome: Outcome, params: Json, call_id: str) -> Json:
                 "result": reply.result | {"requestState": _wrap(call_id, reply.result.get("requestState"))}
             }
         if reply.delivery == "answered" or reply.code != types.CONNECTION_CLOSED:
-            return reply.body
-    if outcome.action.phase == "completed" and (result := recorded(outcome.action)):
-        return {"result": result}
+            return _noted(reply.body, outcome.note)
+    if outcome.action.has_result and outcome.action.observation:
+        return _noted({"result": outcome.action.observation.payload}, outcome.note)
     return _text(params, message(outcome.action))
+
+
+def _noted(body: Json, note: str) -> Json:
+    if not note:
+        return body
+    if "error" in body:
+        return body | {"error": body["error"] | {"message": f"{body['error']['message']}\n{note}"}}
+    content = [*(body["result"].get("content") or ()), {"type": "text", "text": note}]
+    return body | {"result": body["result"] | {"content": content}}
 
 
 def _wrap(call_id: str, server_state: Any) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 
 from ... import Store, printable
-from .._bridge import digest
+from .._call import digest
 from ._messages import Json
 
 log = logging.getLogger(__name__)

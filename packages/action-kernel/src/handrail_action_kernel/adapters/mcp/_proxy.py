@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +11,8 @@ from anyio.abc import TaskGroup
 from mcp import types
 
 from ... import Action, Decision, KernelError, Policy, Store, strictest
-from .._bridge import Bridge, Gate
+from ..._gate.callbacks import Callbacks
+from .._bridge import Bridge, PolicyLike
 from ._address import Address
 from ._calls import Calls
 from ._client import Client
@@ -25,18 +27,25 @@ _CLOSING_SECONDS = 2
 
 
 async def relay(
-    client: Any, server: Any, policy: Gate, *, name: str, store: str | Store | None = None
+    client: Any,
+    server: Any,
+    policy: PolicyLike,
+    *,
+    name: str,
+    store: str | Store | None = None,
+    on_pending: Callbacks[Action] = None,
 ) -> bool:
     """Gate one connection until a side closes. True if that was the client.
 
     ``client`` and ``server`` are the (read, write) streams of any ``mcp`` transports. ``server`` may also be
     an ``Address``, which is connected to again when need be. ``name`` stands for the server in the ledger:
-    its tool definitions and waiting approvals are kept under it.
+    its tool definitions and waiting approvals are kept under it. ``on_pending`` hears of each action that
+    comes to need a person.
     """
-    gate = policy if callable(policy) else Policy.from_file(policy)
+    gate = Policy.from_file(policy) if isinstance(policy, str | os.PathLike) else policy
     peer = Peer(client)
     tasks = anyio.create_task_group()
-    proxy = _Proxy(peer, server, tasks, gate, name, store)
+    proxy = _Proxy(peer, server, tasks, gate, name, store, on_pending)
     async with tasks:
         await proxy.serve()
     if proxy.failure:
@@ -46,10 +55,17 @@ async def relay(
 
 class _Proxy:
     def __init__(
-        self, client: Peer, server: Any, tasks: TaskGroup, gate: Any, name: str, store: str | Store | None
+        self,
+        client: Peer,
+        server: Any,
+        tasks: TaskGroup,
+        gate: Any,
+        name: str,
+        store: str | Store | None,
+        on_pending: Callbacks[Action],
     ) -> None:
         self.failure: NotSent | None = None
-        self._bridge = Bridge("mcp", strictest(gate, self._ask_if_changed), store)
+        self._bridge = Bridge("mcp", strictest(gate, self._ask_if_changed), store, on_pending)
         self._client = client
         self._server = Client(server, tasks, greet=self._greet, on_message=self._from_server)
         self._can_reconnect = isinstance(server, Address)

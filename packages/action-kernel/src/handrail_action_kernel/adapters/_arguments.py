@@ -1,0 +1,178 @@
+"""Declaring a host's tool so that the gate judges what the tool gets. No I/O."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, lru_cache, partial
+from typing import Any
+
+from .._actions.values import freeze
+from .._base.errors import DeclarationError, InputError
+from .._tools.schemas import JsonShape, Mismatch, checked
+from .._tools.tool import Tool
+from ._call import Arguments, Call, Validate
+
+_ANY_OBJECT = {"type": "object"}
+_SCALARS = {"integer": int, "number": float, "boolean": bool}
+_TYPES: dict[type, tuple[str, ...]] = {
+    bool: ("boolean",),
+    int: ("integer", "number"),
+    float: ("number",),
+    str: ("string",),
+    list: ("array",),
+    dict: ("object",),
+    type(None): ("null",),
+}
+_MOST_FORMS = 100
+
+
+def declare(call: Call) -> Tool:
+    """A foreign tool: assumed to have effects, timed only by its host, and run by the call's ``deps``."""
+    schema = json.dumps(_ANY_OBJECT if call.schema is None else call.schema, default=str)
+    return Tool(
+        name=call.tool,
+        inputs=_HostShape(_shape(schema), call.validate),
+        execute=_execute,
+        version=call.version,
+        hints=to_json(call.hints) if call.hints else None,
+        undeclared=True,
+    )
+
+
+def validated(values: Mapping[str, Any], sent: Mapping[str, Any], prepared: Any) -> Arguments:
+    """The values that a host's validation made. One with no JSON form is judged as it was sent."""
+    judged = dict(values)
+    for name, value in values.items():
+        try:
+            freeze(value, [])
+        except InputError:
+            judged[name] = sent.get(name, f"<{type(value).__name__}>")
+    return Arguments(judged, prepared)
+
+
+def by_schema(schema: Any, sent: dict[str, Any]) -> Arguments:
+    """Read a call as a tool that does its own validation would: "5" for a number is 5, and defaults apply.
+
+    The tool is sent the converted values. It is not sent the defaults, as it may tell them from given values.
+    """
+    converted = _read(sent, schema, schema, defaults=False)
+    return Arguments(_read(converted, schema, schema, defaults=True), converted)
+
+
+def to_json(value: Any) -> Any:
+    """Any value as JSON, so that a tool which has run is never failed for what it returned."""
+    from pydantic_core import to_jsonable_python
+
+    try:
+        return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
+    except ValueError:
+        return str(value)
+
+
+async def _execute(inputs: Arguments, ctx: Any) -> Any:
+    return await ctx.deps(inputs, ctx.action_id)
+
+
+class _HostShape(JsonShape):
+    """A tool's schema, with the validation of its host."""
+
+    typed = True
+
+    def __init__(self, declared: JsonShape, validate: Validate | None) -> None:
+        self.schema, self._declared, self._validate = declared.schema, declared, validate
+        properties, required = self.schema.get("properties"), self.schema.get("required")
+        if validate and isinstance(properties, dict):  # A default that a schema leaves out is made anew.
+            plain = {name for name, item in properties.items() if item is True or "default" in (item or ())}
+            self.generated = frozenset(properties.keys() - plain - set(required or ()))
+
+    def parse(self, text: str) -> Arguments:
+        if self._validate is None:
+            arguments = by_schema(self.schema, json.loads(text))
+            self._check(arguments.prepared)
+            return arguments
+        try:
+            return checked(self._validate, json.loads(text))  # type: ignore[no-any-return]
+        except Mismatch:
+            raise
+        except Exception:  # Some hosts do not say what is wrong. The schema may.
+            self._check(json.loads(text))
+            raise
+
+    def _check(self, value: Any) -> None:
+        with suppress(DeclarationError):  # A schema that we cannot read is left to the tool to enforce.
+            self._declared.validate(value)
+
+
+@lru_cache(maxsize=1024)
+def _shape(text: str) -> JsonShape:
+    schema = json.loads(text)
+    return JsonShape(schema if isinstance(schema, dict) else _ANY_OBJECT)
+
+
+def _read(value: Any, schema: Any, root: Any, *, defaults: bool) -> Any:
+    forms = _forms(schema, root)
+    value = _converted(value, {name for form in forms for name in _type_names(form)})
+    read = partial(_read, root=root, defaults=defaults)
+    if isinstance(value, list):
+        items = {"anyOf": [form["items"] for form in forms if "items" in form]}
+        return [read(item, items) for item in value]
+    if not isinstance(value, dict):
+        return value
+    objects = [form["properties"] for form in forms if isinstance(form.get("properties"), dict)]
+    others = [form.get("additionalProperties") for form in forms]
+    result = {}
+    for name, item in value.items():
+        result[name] = read(item, {"anyOf": [each[name] for each in objects if name in each] or others})
+    if defaults and len(objects) == 1:  # Of several alternatives, it is not certain whose defaults apply.
+        for name, declared in objects[0].items():
+            if isinstance(declared, dict) and declared.get("default") is not None:
+                result.setdefault(name, declared["default"])
+    return result
+
+
+def _forms(schema: Any, root: Any) -> list[dict[str, Any]]:
+    """The schema, with all that it refers to or offers as an alternative."""
+    found: list[dict[str, Any]] = []
+    ahead = [schema]
+    while ahead and len(found) < _MOST_FORMS:
+        form = ahead.pop()
+        if not isinstance(form, dict) or any(form is seen for seen in found):
+            continue
+        found.append(form)
+        for word in ("anyOf", "oneOf", "allOf"):
+            ahead += form[word] if isinstance(form.get(word), list) else []
+        if str(form.get("$ref")).startswith("#"):
+            target = root
+            for name in form["$ref"].split("/")[1:]:
+                target = target.get(name) if isinstance(target, dict) else None
+            ahead.append(target)
+    return found
+
+
+def _type_names(form: dict[str, Any]) -> list[str]:
+    names = form.get("type")
+    return [name for name in (names if isinstance(names, list) else [names]) if isinstance(name, str)]
+
+
+def _converted(value: Any, wanted: set[str]) -> Any:
+    """``value`` as one of the wanted types, if it is none of them and pydantic would convert it."""
+    if not wanted or wanted.intersection(_TYPES[type(value)]):
+        return value
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            decoded = json.loads(value)
+            if wanted.intersection(_TYPES[type(decoded)]):
+                return decoded
+    for name in filter(wanted.__contains__, _SCALARS):
+        with suppress(ValueError):
+            return _lax(name)(value)
+    return value
+
+
+@cache
+def _lax(name: str) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(_SCALARS[name]).validate_python

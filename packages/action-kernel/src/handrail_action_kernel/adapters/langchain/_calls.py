@@ -1,0 +1,82 @@
+"""Reading a call, and who makes it where, from a LangChain request."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from langchain.agents.middleware import ToolCallRequest
+from langchain_core.messages import AIMessage, HumanMessage
+
+from .._call import Call, digest
+from ._tools import schema_of, validate
+
+
+def task_of(request: ToolCallRequest) -> str:
+    """A name for the run of the node that makes the call."""
+    settings = request.runtime.config.get("configurable", {})
+    return digest(str(settings.get("thread_id")), settings.get("checkpoint_ns"))
+
+
+def describe(request: ToolCallRequest, *, format_1: bool) -> Call:
+    """The call. With ``format_1``, its id is the one that a store of that format has for it."""
+    config = request.runtime.config
+    settings = config.get("configurable", {})
+    thread, user = settings.get("thread_id"), settings.get("user_id")
+    messages = _messages(request.state)
+    call_id = _call_id(request, messages, format_1)
+    first = next((message.id for message in messages if getattr(message, "id", None)), None)
+    # A graph that runs inside a tool is prompted by a model.
+    in_tool = any(part.startswith("tools:") for part in settings.get("checkpoint_ns", "").split("|")[:-1])
+    return Call(
+        id=call_id,
+        tool=request.tool_call["name"],
+        inputs=request.tool_call["args"],
+        agents=(config.get("metadata", {}).get("lc_agent_name") or "agent",),
+        user_id=None if user is None else str(user),
+        run_id=first if thread is None else str(thread),
+        session_id=None if thread is None else str(thread),
+        said=[] if in_tool else [message.text for message in messages if _is_the_users(message)],
+        schema=schema_of(request.tool),
+        validate=partial(validate, request),
+    )
+
+
+def _messages(state: Any) -> list[Any]:
+    messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
+    return messages if isinstance(messages, list) else []
+
+
+def _is_the_users(message: Any) -> bool:
+    """Middleware marks the messages that it writes, such as a summary, with ``lc_source``."""
+    return isinstance(message, HumanMessage) and "lc_source" not in message.additional_kwargs
+
+
+def _call_id(request: ToolCallRequest, messages: list[Any], format_1: bool) -> str:
+    """A checkpoint keeps the ids of messages, so a replay or a fork of the graph meets the same ones."""
+    settings, call = request.runtime.config.get("configurable", {}), request.tool_call
+    thread, node = str(settings.get("thread_id")), settings.get("checkpoint_ns") or uuid.uuid4().hex
+    for position in reversed(range(len(messages))):
+        reply = messages[position]
+        twins = [c for c in reply.tool_calls if c["id"] == call["id"]] if isinstance(reply, AIMessage) else []
+        if not twins:
+            continue
+        if format_1:
+            return f"{digest(thread, reply.id or node)}/{call['id']}"
+        # A cached reply comes with its first id. The message before it is new.
+        before = getattr(messages[position - 1], "id", None) if position else None
+        twin = _which_twin(request, twins) if len(twins) > 1 else None
+        return f"{digest(thread, reply.id or node, before, twin)}/{call['id']}"
+    content = () if format_1 else (call["name"], call["args"])
+    return f"{digest(thread, node, *content)}/{call['id']}"
+
+
+def _which_twin(request: ToolCallRequest, twins: list[Any]) -> Any:
+    """What tells apart the calls of one reply that have the same id."""
+    call = request.tool_call
+    kind, *path = request.runtime.config.get("metadata", {}).get("langgraph_path") or [None]
+    if kind == "__pregel_push":  # Each call was sent to a task of its own.
+        return path[0], call["name"], call["args"]
+    return next((n for n, twin in enumerate(twins) if twin is call), (call["name"], call["args"]))

@@ -1,0 +1,5 @@
+"""The gate for the OpenAI Agents SDK."""
+
+from ._gate import HandrailGate
+
+__all__ = ["HandrailGate"]
