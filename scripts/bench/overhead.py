@@ -35,12 +35,13 @@ CONTENDERS = {
 RUNS_A_ROUND = {10: 10, 100: 1}
 TARGETS = [
     ("cpu10", "CPU at 10 steps", "sdk_loop", 1),
-    ("cpu100", "CPU at 100 steps", "sdk_loop", 0.6),
+    ("cpu100", "CPU at 100 steps", "sdk_loop", 0.55),
     ("cpu10", "CPU at 10 steps", "langchain", 0.25),
     ("cpu100", "CPU at 100 steps", "langchain", 0.25),
     ("import", "Import", "agno", 1 / 3),
     ("rss", "RSS", "agno", 1),
 ]
+SQL_TARGETS = {"transactions": 2, "statements": 12}
 NO_TELEMETRY = {
     "AGNO_TELEMETRY": "false",
     "DO_NOT_TRACK": "1",
@@ -87,6 +88,10 @@ class Contender:
         cost = json.loads(output(*self.command, cwd=self.folder, stdin="10 1\n"))
         self.note(**{"import": seconds * 1000}, first=(time.perf_counter() - started) * 1000, rss=cost["rss"])
 
+    def count_sql(self) -> dict[str, float]:
+        counted = "import json, sys, with_handrail; print(json.dumps(with_handrail.sql_a_step(*sys.argv[1:])))"
+        return json.loads(output(self.python, "-c", counted, self.command[-1], self.folder))
+
     def version(self) -> str:
         asked = f"from importlib.metadata import version; print(version({CONTENDERS[self.name][1]!r}))"
         return output(self.python, "-c", asked).strip()
@@ -105,6 +110,12 @@ def report(figures: Figures, versions: dict[str, str]) -> None:
             ratio = figures["handrail"][key] / figures[peer][key]
             met = "yes" if ratio <= most else "no"
             print(f"| {what} | {CONTENDERS[peer][0]} | {ratio:.2f} | at most {most:.2g} | {met} |")
+
+
+def report_sql(counts: dict[str, float]) -> None:
+    for what, most in SQL_TARGETS.items():
+        met = "yes" if counts[what] <= most else "no"
+        print(f"| SQL {what} a step | | {counts[what]:g} | at most {most} | {met} |")
 
 
 def draw(figures: Figures, path: Path) -> None:
@@ -143,6 +154,9 @@ def main() -> None:
                 contender.time_start()
         figures = {c.name: {key: median(values) for key, values in c.samples.items()} for c in contenders}
         report(figures, {contender.name: contender.version() for contender in contenders})
+        for contender in contenders:
+            if contender.name == "handrail":
+                report_sql(contender.count_sql())
     if args.chart:
         draw(figures, args.chart)
 

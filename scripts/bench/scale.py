@@ -5,13 +5,14 @@
 # [tool.uv.sources]
 # handrail-agent-core = { path = "../../packages/agent-core", editable = true }
 # ///
-"""How time, disk and memory grow with long runs, many runs at once, and many runs in a row.
+"""How time, disk and memory grow with long runs and sessions, many runs at once, and many runs in a row.
 
-    uv run scripts/bench/scale.py
+    uv run scripts/bench/scale.py [--only session]
 
 The job is that of overhead.py.
 """
 
+import argparse
 import asyncio
 import gc
 import inspect
@@ -82,6 +83,24 @@ async def in_a_row(url: str, label: str, policy: str, status: str) -> None:
     row(f"RSS, MB, over runs that {label}", found, "flat", marks[1] <= marks[0] * RSS_SLACK)
 
 
+async def long_session(url: str) -> None:
+    """Two sessions take turns, so that both meet the same load on the machine."""
+    async with with_handrail.agent_for(url, "steps-0") as agent:
+
+        async def cpu_of_message(session_id: str) -> float:
+            started = time.process_time()
+            assert (await agent.run(job.MESSAGE, session_id=session_id)).text == "done"
+            return (time.process_time() - started) * 1000
+
+        for session_id, count in (("short", 30), ("long", 390)):
+            for _ in range(count):
+                await cpu_of_message(session_id)
+        costs = [(await cpu_of_message("short"), await cpu_of_message("long")) for _ in range(19)]
+    early, late = (median(each) for each in zip(*costs, strict=True))
+    found = f"{early:.2f} for the 40th, {late:.2f} for the 400th"
+    row("CPU, ms a message of a session", found, "at most twice", late <= 2 * early)
+
+
 async def at_once(url: str) -> None:
     async with with_handrail.agent_for(url, "steps-10") as agent:
         started = time.perf_counter()
@@ -91,8 +110,11 @@ async def at_once(url: str) -> None:
     row("1,000 runs of 10 steps at once", found, "all finish", done["completed"] == 1000)
 
 
-async def measure(url: str) -> None:
+async def measure(url: str, only: str | None) -> None:
     print("| Measure | Found | Target | Met |\n| --- | --- | --- | --- |")
+    await long_session(url)
+    if only == "session":
+        return
     await in_a_row(url, "complete", with_handrail.POLICY, "completed")
     await in_a_row(url, "wait", "default: ask", "waiting")
     await long_runs(url)
@@ -100,13 +122,16 @@ async def measure(url: str) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", choices=["session"])
+    only = parser.parse_args().only
     with (
         subprocess.Popen([sys.executable, HERE / "scripted_model.py"], stdout=subprocess.PIPE) as model,
         tempfile.TemporaryDirectory() as folder,
     ):
         os.chdir(folder)
         try:
-            asyncio.run(measure(f"http://127.0.0.1:{int(model.stdout.readline())}/v1"))
+            asyncio.run(measure(f"http://127.0.0.1:{int(model.stdout.readline())}/v1", only))
         finally:
             model.terminate()
 

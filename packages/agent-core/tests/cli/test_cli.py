@@ -237,3 +237,34 @@ def test_serve_asks_for_a_name_where_the_account_has_none():
     )
     assert done.returncode == 1
     assert done.stderr == b"handrail: This account has no login name. Add --approver NAME.\n"
+
+
+@pytest.fixture
+def asking(run, provider):
+    """The same agent, with a model that asks its user how many."""
+    Path("notes/policy.yaml").unlink()
+    Path("notes/tools.py").write_text(
+        "from handrail import ToolContext, tool\n"
+        "@tool(sandbox='read', effects=[])\n"
+        "async def count(ctx: ToolContext) -> int:\n"
+        "    return 2 * await ctx.ask('How many?', returns=int)\n"
+    )
+    provider.plays(calls("count", {}), says("Done."))
+    return run
+
+
+def test_a_question_is_put_to_the_person_at_a_terminal(asking):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"a few\n21\n")
+    done = subprocess.run([COMMAND, *asking], stdin=terminal, capture_output=True, text=True)
+    os.close(keyboard), os.close(terminal)
+    assert done.returncode == 0
+    assert re.search(r"\? How many\?.*does not fit.*\n  42\n", done.stdout, re.S)
+
+
+def test_the_printed_command_answers_a_question_later(asking):
+    shown = handrail(*asking, "--user", "ann", status=3)
+    answer, go_on = (shlex.split(line) for line in re.findall(r"(?m)^  handrail (.*)", shown))
+    assert "another user" in handrail(*answer[:2], "21", "--user", "bob", status=1)
+    handrail(*answer[:2], "21")
+    assert "\n  42\n" in handrail(*go_on)
