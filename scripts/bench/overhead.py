@@ -89,7 +89,9 @@ class Contender:
         self.note(**{"import": seconds * 1000}, first=(time.perf_counter() - started) * 1000, rss=cost["rss"])
 
     def count_sql(self) -> dict[str, float]:
-        counted = "import json, sys, with_handrail; print(json.dumps(with_handrail.sql_a_step(*sys.argv[1:])))"
+        counted = (
+            "import json, sys, with_handrail; print(json.dumps(with_handrail.sql_a_step(*sys.argv[1:])))"
+        )
         return json.loads(output(self.python, "-c", counted, self.command[-1], self.folder))
 
     def version(self) -> str:

@@ -24,6 +24,7 @@ from handrail._cli import main
 from handrail._fleet.turn import Turns
 from handrail._run.driver import record
 from handrail._run.opening import open_run
+from handrail._views.runs import list_runs
 from handrail.testing import ScriptedModel, call
 from support.desk import Desk, steps, until
 from support.temporal_server import TemporalServer
@@ -282,7 +283,7 @@ async def test_a_run_that_keeps_failing_is_given_up_until_it_is_continued(make):
 async def test_a_failure_is_logged_and_counted_although_the_run_was_woken_meanwhile(make, caplog):
     async def fail(request):
         if len(model.requests) == 1:
-            (run,) = await agent.store.records("run")
+            (run,) = await agent.store.records("run-roster")
             await fleet.wake(run.key)
         return ProviderError("Bad key", status=401)
 
@@ -369,7 +370,7 @@ async def test_a_client_that_dies_before_it_reaches_temporal_strands_nothing(mak
     with monkeypatch.context() as patch, pytest.raises(Died):
         patch.setattr("temporalio.client.Client.start_workflow", die)
         await fleet.start("Refund me")
-    (run,) = await agent.store.records("run")
+    (run,) = await agent.store.records("run-roster")
     async with working(fleet):
         await until_finished(agent, run.key)
     assert desk.done == ["refund 5"]
@@ -390,7 +391,7 @@ async def test_runs_outlive_a_temporal_that_goes_down_and_loses_everything(make,
             for each in (during, after):
                 await until_finished(agent, each.run_id)
     assert desk.done == ["refund 500"] * 2
-    assert len(await agent.store.records("run")) == 2
+    assert len(await list_runs(agent.store, None, None, 10)) == 2
 
 
 async def test_a_run_outlives_a_crash_of_postgres(make, desk, postgres_server):

@@ -104,6 +104,14 @@ async def test_a_call_that_waits_cannot_be_started_again(again):
     assert desk.done == ["refund 500"]
 
 
+async def test_a_question_that_waits_is_not_asked_again():
+    model = ScriptedModel([*[call("ask_user", question="Which?")] * 2, "I have asked already."])
+    agent = Agent.create(model=model, tools=[ask_user])
+    await agent.run("Go", session_id="s")
+    assert (await agent.run("Hello?", **ALONGSIDE)).status == "completed"
+    assert "is still waiting" in history(model)[-1]
+
+
 async def test_a_message_can_cancel_what_waits():
     desk = Desk()
     model = ScriptedModel([call("refund", amount=500), "Not yet.", "Dropped."])

@@ -32,6 +32,8 @@ class Journal:
         self._on_write = on_write
         self._signal = (SIGNALS, root_of(state.id))
         self._turn = anyio.Lock(fast_acquire=True)
+        self._stored = state.seq
+        """How many of the state's events are in the store. The others are staged."""
         self._staged: list[NewEvent] = []
         self._sealed_secrets: frozenset[str] = frozenset()
         self._found_no_signal = False
@@ -108,7 +110,7 @@ class Journal:
         stored = tx.append(
             stream_of(state.id),
             [*staged, *(self._encode(event, now) for event in events)],
-            expected_seq=state.seq - len(self._staged),
+            expected_seq=self._stored,
             user_id=state.user_id,
             lease=self._lease,
             unless=self._signal if heed_signal else None,
@@ -116,6 +118,7 @@ class Journal:
 
         def committed() -> None:
             del self._staged[: len(staged)]
+            self._stored += len(stored)
             for event in events:
                 self._apply(event, now)
             self.head, self._found_no_signal = stored[-1].hash, bool(events)
@@ -126,7 +129,8 @@ class Journal:
     async def catch_up(self) -> None:
         """Take in a write that was stored although its caller was cancelled."""
         staged = len(self._staged)
-        stored = await self._store.read(stream_of(self.state.id), after=self.state.seq - staged)
+        stored = await self._store.read(stream_of(self.state.id), after=self._stored)
+        self._stored += len(stored)
         del self._staged[: len(stored)]
         add_events(self.state, stored[staged:])
 

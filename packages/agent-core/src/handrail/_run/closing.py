@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from handrail._base.messages import ToolCall, ToolResult
 from handrail._journal.events import RunFinished, ToolReturned
-from handrail._journal.ids import child_run_id, stream_of
+from handrail._journal.ids import child_run_id, root_of, stream_of
 from handrail._journal.journal import Journal
 from handrail._journal.reading import actions_of, children, find_state
+from handrail._journal.signals import SIGNALS
 from handrail._journal.state import OpenCall
 from handrail._journal.waits import ForActions, wait_of
 from handrail._run import outcomes
@@ -43,9 +44,11 @@ class Closer:
                 state = await find_state(self._store, run_id)
                 if state and not state.finished:
                     await self.close(Journal(self._store, lease, state, self._on_write), end)
-                return True
         except LeaseHeldError:
             return False
+        if root_of(run_id) == run_id:
+            await self._store.delete(SIGNALS, run_id)
+        return True
 
     async def withdraw(self, journal: Journal, opened: OpenCall, end: RunFinished) -> ToolReturned:
         """Stop a call from going any further, and return the event that says what came of it."""

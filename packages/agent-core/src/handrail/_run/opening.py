@@ -23,7 +23,6 @@ from handrail._run import attachments, turns
 from handrail._run.blueprint import Blueprint
 from handrail._run.closing import cancelled
 from handrail._run.model_step import update_tools
-from handrail._run.outcomes import OVER
 from handrail._run.request import RunRequest
 from handrail._run.runs import Runs
 from handrail._run.scope import Scope
@@ -112,9 +111,9 @@ async def pick_up(scope: Scope) -> bool:
         await _change_task(scope)
     if not is_fresh:
         await update_tools(scope)
+        await scope.journal.write()
     for other_id in session.aside if session else ():
-        actions = await actions_of(scope.runs.ledger, other_id)
-        scope.repeats.note_waiting(each for each in actions if each.phase not in OVER or each.replaced_by)
+        scope.repeats.note_waiting(await actions_of(scope.runs.ledger, other_id))
     return True
 
 

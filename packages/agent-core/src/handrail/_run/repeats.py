@@ -1,14 +1,15 @@
-"""Calls with effects that must not start, because the same call is already made or waits."""
+"""Calls that must not start, because the same call is already made or waits."""
 
 from __future__ import annotations
 
+import itertools
 import json
-from collections.abc import Iterable
 from typing import Any
 
 from handrail._base.messages import ToolCall
 from handrail._journal.ids import call_key
 from handrail._journal.state import OpenCall, RunState
+from handrail._run.outcomes import OVER
 from handrail_action_kernel import Action, ActionKernel, InputError, Ledger, action_id
 
 Identity = tuple[str, str]
@@ -24,23 +25,28 @@ class Repeats:
         self._first: dict[Identity, ToolCall] = {}
         """The first of each call among the first ``_read`` of that step's reply."""
 
-    def note_waiting(self, actions: Iterable[Action]) -> None:
-        self._waiting.update(_identity(action.tool, action.inputs) for action in actions)
+    def note_waiting(self, actions: list[Action]) -> None:
+        """Take in another run's actions, oldest first. One that waits stands for those edited into it too."""
+        replaced: set[str | None] = set()
+        for action in reversed(actions):
+            if action.phase not in OVER or action.id in replaced:
+                self._waiting.add(_identity(action.tool, action.inputs))
+                replaced.add(action.replaces)
 
     async def why_not(
-        self, kernel: ActionKernel, state: RunState, opened: OpenCall, call: ToolCall
+        self, kernel: ActionKernel, state: RunState, opened: OpenCall, call: ToolCall, *, has_effects: bool
     ) -> str | None:
         """Return what to tell the model instead of making this call, if it repeats another."""
-        if not opened.position and not self._waiting:
+        earlier = await self._earlier(state, opened.position) if has_effects and opened.position else {}
+        if not any(tool == call.name for tool, _ in itertools.chain(earlier, self._waiting)):
             return None
-        await self._read_reply(state, opened.position)
         forms = {_identity(call.name, call.arguments)}
         try:
             validated = kernel.propose(tool=call.name, inputs=call.arguments, proposed_by="handrail")
             forms.add(_identity(call.name, validated.inputs))
         except InputError:
             return None  # The kernel refuses it, and says why.
-        first = next((self._first[form] for form in forms if form in self._first), None)
+        first = next((earlier[form] for form in forms if form in earlier), None)
         if (first is None and not forms & self._waiting) or await self._ledger.find(opened.action_id):
             return None
         if first is None:
@@ -53,8 +59,8 @@ class Repeats:
             "Identical calls run only once, so the result of that one stands for both."
         )
 
-    async def _read_reply(self, state: RunState, end: int) -> None:
-        """Learn the calls before one from the ledger, which has them as the gate saw them."""
+    async def _earlier(self, state: RunState, end: int) -> dict[Identity, ToolCall]:
+        """Return the reply's calls before one, by what the ledger has of them: what the gate saw."""
         assert state.reply is not None
         if self._step != state.step or self._read > end:
             self._step, self._read, self._first = state.step, 0, {}
@@ -66,6 +72,7 @@ class Repeats:
                 # Validation may add a value that is new each time, such as a date.
                 self._first.setdefault(_identity(call.name, call.arguments), call)
         self._read = end
+        return self._first
 
 
 def _identity(tool: str, inputs: Any) -> Identity:

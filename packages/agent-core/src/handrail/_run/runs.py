@@ -64,8 +64,7 @@ class Runs:
         state = await self.root(run_id)
         if not state.finished:
             await self.signals.send(state.id, state.user_id, Signal("cancel", by))
-            if await self.closer.close_if_idle(state.id, cancelled(by=by)):
-                await self.signals.clear(state.id)
+            await self.closer.close_if_idle(state.id, cancelled(by=by))
 
     async def question(self, question_id: str) -> tuple[Action, ForAnswer]:
         """Return a question that waits, with the call that asked it, or raise ``RunError``."""

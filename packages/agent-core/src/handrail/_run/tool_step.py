@@ -106,9 +106,9 @@ class _Step:
 
     async def _gate(self, call: ToolCall) -> ToolResult:
         scope = self._scope
-        if scope.equipment.toolbox.keeps_order(call.name) and (
-            why := await scope.repeats.why_not(scope.kernel, scope.state, self._opened, call)
-        ):
+        effects = scope.equipment.toolbox.keeps_order(call.name)
+        why = await scope.repeats.why_not(scope.kernel, scope.state, self._opened, call, has_effects=effects)
+        if why:
             return ToolResult(call.id, call.name, why)
         with traces.tool_span(call.name, call.id) as span:
             action = self._action = await self._through_kernel(call)
