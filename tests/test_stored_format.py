@@ -12,10 +12,11 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 
-from handrail_action_kernel import Ledger, Query, Store, action_id, run_command
+from handrail_action_kernel import ActionKernel, Decision, Ledger, Query, Store, action_id, run_command, tool
 from handrail_action_kernel._actions.phases import PHASES
 from released.shop import PASSWORD, RECEIPT, TOKEN, USER, Shop, restore
 from support.ledger import connect, sql, stored_text
@@ -151,6 +152,7 @@ async def test_old_actions_and_runs_are_found_as_new_ones_are(shop):
 
 KILLED_HALFWAY = """
 import os, sys
+from handrail_action_kernel import ActionKernel, Decision, tool
 from handrail_action_kernel import Store
 from handrail_action_kernel._store import format1
 
@@ -191,6 +193,17 @@ async def test_a_damaged_event_keeps_no_other_from_being_migrated(tmp_path):
         keys = [action.key for action in await ledger.pending()]
     assert "pending_approval" not in keys and {"secret", "unknown", "crashed"} < set(keys)
     assert run_command(["audit", "--verify", "--store", url]) == 1
+
+
+@pytest.mark.parametrize(("version", "phase"), [(None, "completed"), ("2", "rejected")])
+async def test_a_waiting_approval_outlives_new_wording_but_not_a_new_version(shop, version, phase):
+    @tool(sandbox="read", effects=["external_call"], timeout=30, version=version)
+    async def refund(order: Annotated[str, "Its number"], amount: int) -> str:
+        """Give a customer their money back."""
+        return "Refunded."
+
+    kernel = ActionKernel(lambda action: Decision.ask(), tools=[refund], store=shop.kernel.store)
+    assert (await kernel.advance(action_id("approved", USER))).phase == phase
 
 
 def test_a_changed_store_is_noticed(dump, tmp_path):

@@ -1,6 +1,7 @@
 """A secret input reaches its tool, and no view."""
 
 import json
+from dataclasses import asdict
 from urllib.parse import quote
 
 import pytest
@@ -150,3 +151,30 @@ async def test_a_validation_error_in_a_callback_shows_no_part_of_a_secret(caplog
     action = await ActionKernel(gate, fail, on_pending=fail).call(tool, inputs, proposed_by="a")
     told = action.reason + caplog.text
     assert "password: Field required" in told and "hunter2" not in told
+
+
+@pytest.mark.parametrize("name", ["sign_in", "sing_in"])
+async def test_a_secret_is_in_no_key_label_context_or_reason_even_of_a_misspelt_call(tmp_path, name):
+    def sign_in(password: SecretStr):
+        raise TimeoutError(password.get_secret_value())
+
+    def gate(action):
+        return Decision.allow(f"{action.inputs} is fine.")
+
+    store = str(tmp_path / "store.db")
+    beside = {"labels": {"a": SECRET}, "context": {"a": SECRET}, "intent": SECRET, "said": [SECRET]}
+    async with ActionKernel(gate, tools=[sign_in], store=store) as kernel:
+        for key in (f"first {SECRET}", f"again {SECRET}"):
+            action = await kernel.call(
+                name, {"password": SECRET}, proposed_by="a", user_id="u", key=key, **beside
+            )
+            views = [
+                action,
+                action.to_json(),
+                action.events,
+                [asdict(e) for e in await kernel.history(action.id)],
+            ]
+            assert "hunter2" not in repr(views)
+        assert "hunter2" not in repr(await kernel.store.export_user("u"))
+    for words in (["audit"], ["audit", "--json"], ["pending"], ["pending", "--json"]):
+        assert "hunter2" not in command(*words, "--store", store)

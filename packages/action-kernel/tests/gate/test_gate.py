@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from handrail_action_kernel import ActionKernel, Decision, DeclarationError, Tool, strictest
-from support.ledger import allow, ask, make_pay, types
+from support.ledger import Clock, allow, ask, make_pay, types
 
 pytestmark = pytest.mark.anyio
 
@@ -137,3 +137,27 @@ def test_a_gate_that_awaits_a_cancelled_future_denies_but_a_cancelled_caller_sto
     assert call(broken).phase == "rejected"
     with pytest.raises(asyncio.CancelledError):
         call(cancelled)
+
+
+async def test_a_gate_object_decides_from_the_facts():
+    class OnlyWhatWasSaid:
+        files = ()
+
+        def decide(self, action, facts):
+            return Decision("allow" if action.inputs["to"] in facts.said else "deny", str(facts.now.year))
+
+    kernel = ActionKernel(strictest(allow, OnlyWhatWasSaid()), tools=[make_pay([])], clock=Clock())
+    for to, phase in (("ada", "completed"), ("eve", "rejected")):
+        action = await kernel.call("pay", {"amount": 1, "to": to}, proposed_by="a", said=["ada"])
+        assert action.phase == phase
+    assert action.reason == "2026"
+
+
+async def test_every_checker_must_agree_and_every_listener_hears():
+    def says(holds):
+        return lambda precondition: {"holds": holds}
+
+    assert (await run(allow, [says(True), says(False)], preconditions=["open"])).phase == "rejected"
+    heard = []
+    kernel = ActionKernel(allow, None, [lambda observation: 1 / 0, heard.append])
+    assert [(await kernel.call(make_pay([]), {"amount": 1}, proposed_by="a")).observation] == heard

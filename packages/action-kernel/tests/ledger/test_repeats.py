@@ -16,7 +16,7 @@ from handrail_action_kernel import (
     action_id,
     note_for_model,
 )
-from support.ledger import allow, effects_in, reaches, worker
+from support.ledger import allow, effects_in, reaches, types, until, worker
 from support.ledger_worker import make_kernel
 
 pytestmark = pytest.mark.anyio
@@ -174,3 +174,36 @@ async def test_a_model_is_told_a_persons_finding_in_words(happened, words):
     settled = await kernel.settle(lost.id, happened=happened, by="ops", reason="The statement says so")
     assert (settled.has_result, settled.partial, settled.settled_by) == (False, False, "ops")
     assert words in note_for_model(settled) and "The statement says so" in note_for_model(settled)
+
+
+async def test_a_doubt_that_arises_between_the_gate_and_the_claim_is_seen(store_url):
+    paid = []
+    pay = paying(paid, TimeoutError(), preconditions=["open"])
+
+    async def overtake(precondition):
+        await other.call(pay, ORDER, **WHO)
+        return {"holds": True}
+
+    async with (
+        ActionKernel(allow, lambda precondition: {"holds": True}, store=store_url) as other,
+        ActionKernel(allow, overtake, store=store_url) as kernel,
+    ):
+        assert ((await kernel.call(pay, ORDER, **WHO)).phase, len(paid)) == ("pending_approval", 1)
+
+
+async def test_a_tool_that_ends_in_doubt_after_its_time_out_can_then_be_settled():
+    may_end = threading.Event()
+
+    def pay(inputs, ctx):
+        may_end.wait(60)
+        raise ConnectionResetError
+
+    async def has_ended():
+        return (await types(kernel, action))[-1] == "late_outcome"
+
+    kernel = ActionKernel(allow)
+    slow = Tool(name="pay", execute=pay, sandbox="read", effects=["external_call"], timeout=0.3)
+    action = await kernel.call(slow, {}, **WHO)
+    may_end.set()
+    await until(has_ended)
+    assert (await kernel.settle(action.id, happened=False, by="ops")).phase == "failed"

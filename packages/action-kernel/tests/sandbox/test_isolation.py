@@ -164,6 +164,7 @@ async def test_a_closure_that_cannot_be_copied_says_what_to_do(root):
         ("meant", "failed", "no such order"),
         ("bug", "failed", "ZeroDivisionError"),
         ("unsure", "unknown", "no reply"),
+        ("late", "unknown", "TimeoutError"),
         ("crash", "unknown", "status 7"),
     ],
 )
@@ -172,12 +173,14 @@ async def test_a_failure_inside_is_the_actions_outcome(root, how, phase, reason)
     def fail(how: str) -> float:
         if how == "meant":
             raise ToolError("no such order")
+        if how == "late":
+            raise TimeoutError
         if how == "unsure":
             raise OutcomeUnknown("no reply")
         return os._exit(7) if how == "crash" else 1 / 0
 
     action = await call(Sandbox(root), fail, {"how": how})
-    assert action.phase == phase and reason in action.reason
+    assert action.phase == phase and reason in action.reason and action.partial == (how == "bug")
 
 
 @pytest.mark.parametrize(

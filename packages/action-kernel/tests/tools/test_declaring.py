@@ -6,7 +6,7 @@ from typing import Annotated, NotRequired, Optional, TypedDict
 import pytest
 from pydantic import Field
 
-from handrail_action_kernel import ActionKernel, DeclarationError, ToolContext, tool
+from handrail_action_kernel import ActionKernel, DeclarationError, Tool, ToolContext, tool
 from support.ledger import allow
 
 reads = tool(sandbox="read", effects=[])
@@ -78,6 +78,8 @@ def test_a_typed_dict_is_an_input_wherever_it_stands():
     assert spot["properties"]["lat"]["description"] == "Degrees north"
     assert call(travel, start={"lat": 1}, routes={"a": {"back": {"stops": [{"lat": 2}]}}}) == {"lat": 2}
     assert "start.lat: Field required" in call(travel, start={})
+    whole = Tool(name="whole", inputs=Spot, execute=lambda inputs, ctx: inputs, sandbox="read", effects=[])
+    assert call(whole, lat=3) == {"lat": 3}
 
 
 def test_a_typed_dict_inside_a_class_works_or_names_the_fix():

@@ -108,7 +108,9 @@ def _same_failure(error: BaseException, seen: set[int]) -> tuple[list[BaseExcept
                 continue
             seen.add(id(inner))
             catcher = inner.__traceback__.tb_frame.f_globals.get("__name__") if inner.__traceback__ else None
-            if isinstance(error, ToolError) or isinstance(inner, BaseExceptionGroup):
+            # The system's own errors wrap nothing. What one was raised beside came before it.
+            is_beside = type(outer).__module__ in ("builtins", "socket") and inner is not outer.__cause__
+            if is_beside or isinstance(error, ToolError) or isinstance(inner, BaseExceptionGroup):
                 earlier.append(inner)
             elif _CLIENTS.match(catcher or type(outer).__module__):
                 failure.append(inner)

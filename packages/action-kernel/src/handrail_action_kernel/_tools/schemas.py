@@ -10,6 +10,7 @@ from typing import Any
 
 from .._base.errors import DeclarationError
 from .._base.json import dumps
+from .annotations import for_pydantic
 
 _MOST_PROBLEMS = 10
 _SCALARS = (str, int, float, bool, type(None))
@@ -55,18 +56,9 @@ class JsonShape:
 
     @cached_property
     def _validator(self) -> Any:
-        from jsonschema import Draft202012Validator, SchemaError
-        from jsonschema.validators import validator_for
-        from referencing import Registry
+        from .json_schema import Validator
 
-        kind = validator_for(self.schema, default=Draft202012Validator)
-        try:
-            kind.check_schema(self.schema)
-        except SchemaError as error:
-            raise DeclarationError(
-                f"The JSON Schema is broken at {error.json_path}: {error.message}."
-            ) from None
-        return kind(self.schema, registry=Registry())  # With an empty registry, no $ref is ever fetched.
+        return Validator(self.schema)
 
     def parse(self, text: str) -> Any:
         """The value in ``text``, or ``Mismatch``."""
@@ -76,17 +68,7 @@ class JsonShape:
         """``value`` itself, or ``Mismatch``."""
         if self._any_object and isinstance(value, dict):
             return value
-        from referencing.exceptions import Unresolvable
-
-        try:
-            mismatch = Mismatch(
-                (error.absolute_path, error.message, _rule(error))
-                for error in self._validator.iter_errors(value)
-            )
-        except Unresolvable as error:
-            raise DeclarationError(
-                f"The JSON Schema refers to {error.ref!r}, which it does not hold."
-            ) from None
+        mismatch = Mismatch(self._validator.problems(value))
         if mismatch.problems:
             raise mismatch
         return value
@@ -109,8 +91,8 @@ class TypeShape:
         )
         """The inputs whose default is made anew for each call, such as an id or the time."""
         try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
-        except PydanticUserError:
+            self._adapter: TypeAdapter[Any] = TypeAdapter(for_pydantic(annotation))
+        except (PydanticUserError, NameError):
             raise DeclarationError(
                 f"{annotation!r} is not a schema. Use a JSON Schema, a pydantic model or a plain type."
             ) from None
@@ -171,7 +153,3 @@ def checked(validate: Callable[[Any], Any], value: Any) -> Any:
             raise
         found = error.errors(include_url=False, include_input=False, include_context=False)
         raise Mismatch((item["loc"], item["msg"], item["type"].replace("_", " ")) for item in found) from None
-
-
-def _rule(error: Any) -> str:
-    return f"{error.validator} must be {error.validator_value!r}"

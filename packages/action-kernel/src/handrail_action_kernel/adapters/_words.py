@@ -8,6 +8,7 @@ import json
 from .._actions.action import Action
 from .._actions.words import note_for_model
 from .._base.printable import printable
+from .._gate.votes import why_not
 
 
 def question(action: Action) -> str:
@@ -40,5 +41,4 @@ def local_user() -> str:
 
 def may_answer(action: Action) -> bool:
     """Whether that person's yes would count."""
-    approvers = action.decision.approvers if action.decision else None
-    return approvers is None or local_user() in approvers
+    return why_not(action, action.decision, local_user(), ()) is None
