@@ -16,6 +16,10 @@ from support.provider import says
 
 pytestmark = pytest.mark.anyio
 BODY = says("Hello.")["body"].encode()
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\nA: b\r\n\r\n" % (
+    len(BODY),
+    BODY,
+)
 
 
 def answer(body=BODY, head=b""):
@@ -57,12 +61,13 @@ class Server:
         (answer(), False, 1),
         (answer(gzip.compress(BODY), b"Content-Encoding: gzip\r\n"), False, 1),
         (b"HTTP/1.1 103 Early Hints\r\n\r\n" + answer(), False, 1),
+        (CHUNKED, False, 1),
         (answer(), True, 3),
         (answer(head=b"Connection: close\r\n"), True, 3),
         (b"HTTP/1.0 200 OK\r\n\r\n" + BODY, True, 3),
         (answer() + answer(says("Meant for nobody.")["body"].encode()), False, 3),
     ],
-    ids=["plain", "gzip", "hints", "silent close", "announced close", "no length", "extra bytes"],
+    ids=["plain", "gzip", "hints", "chunks", "silent close", "announced close", "no length", "extra bytes"],
 )
 async def test_a_connection_is_used_again_only_while_it_is_sound(reply, hangs_up, connections):
     server = Server(reply, hangs_up)
@@ -79,10 +84,13 @@ async def test_a_connection_is_used_again_only_while_it_is_sound(reply, hangs_up
     [
         (b"", True, "hung up without an answer"),
         (answer()[:-5], True, "connection failed"),
+        (CHUNKED[:-12], True, "in the middle of its answer"),
+        (b"HTTP/1.1 200 OK\r\nA: " + b"b" * 200_000, False, "headers are too long"),
         (b"SSH-2.0-OpenSSH\r\n\r\n", False, "connection failed"),
         (b"", False, "no answer came in time"),
         (answer()[:-5], False, "no answer came in time"),
     ],
+    ids=lambda value: str(value)[:20],
 )
 async def test_a_broken_answer_is_a_provider_error_and_ends_its_connection(reply, hangs_up, words):
     server = Server(reply, hangs_up)

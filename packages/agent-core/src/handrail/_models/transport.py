@@ -1,4 +1,4 @@
-"""The connections under an SDK's client: h11 directly on asyncio's streams.
+"""The connections under an SDK's client: llhttp directly on asyncio's streams.
 
 The SDKs' usual transport takes several locks, cancel scopes and turns of the event loop for each request,
 which adds a fifth to the cost of a step. Errors, redirects and decoding stay theirs.
@@ -7,15 +7,16 @@ which adds a fifth to the cost of a step. Errors, redirects and decoding stay th
 from __future__ import annotations
 
 import asyncio
+import re
 import socket
 import ssl
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any
 
-import h11
+import httptools
 import httpx2
 
 CONNECT_SECONDS = 20  # The SDKs' 5 pass too soon in a process that starts a thousand calls at once.
@@ -23,6 +24,7 @@ _IDLE_SECONDS = 4  # Many servers close a connection that has been idle for 5.
 _PROBE_SECONDS = 60  # Keeps a router from dropping a connection on which a model thinks for minutes.
 _READ_BYTES = 256 * 1024
 _LARGEST_HEAD = 100 * 1024
+_HEADER = re.compile(rb"[\w!#$%&'*+.^`|~-]+: [^\x00-\x08\x0a-\x1f\x7f]*")
 
 
 class DirectClient(httpx2.AsyncClient):
@@ -32,9 +34,20 @@ class DirectClient(httpx2.AsyncClient):
         super().__init__(transport=transport, follow_redirects=follow_redirects, trust_env=False)
         self._direct = transport
         self._is_redirected = False
+        self._last_parts: object = None
 
     def build_request(self, method: str, url: httpx2.URL | str, **parts: Any) -> httpx2.Request:
-        return httpx2.Request(method, url, content=parts["content"], headers=parts["headers"])
+        content, headers = parts["content"], parts["headers"]
+        if self._last_parts != (method, url, headers):
+            self._last_parts, self._last = (
+                (method, url, headers),
+                httpx2.Request(method, url, headers=headers),
+            )
+        # Calls differ only in their body, so the address and the headers are parsed once.
+        body = httpx2.ByteStream(content)
+        request = httpx2.Request(method, self._last.url, headers=self._last.headers, stream=body)
+        request.headers["Content-Length"] = str(len(content))
+        return request
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
         if self._is_redirected or request.url.userinfo:
@@ -70,12 +83,11 @@ class Transport(httpx2.AsyncBaseTransport):
         body = _Body(connection, partial(connection.release, idle))
         try:
             connection.send(request, await request.aread())
-            while not isinstance(head := await connection.receive(), h11.Response):
-                pass  # An informational response.
+            head = await connection.head()
         except BaseException:
             connection.close()
             raise
-        return httpx2.Response(head.status_code, headers=head.headers.raw_items(), stream=body)
+        return httpx2.Response(head.status, headers=head.headers, stream=body)
 
     async def _connect(self, url: httpx2.URL) -> _Connection:
         secure = url.scheme == "https"
@@ -104,10 +116,48 @@ class Transport(httpx2.AsyncBaseTransport):
         await asyncio.sleep(0)  # Sockets close on the loop's next turn.
 
 
+class _Response:
+    """One response, as far as it has come. The parser calls the ``on_`` methods."""
+
+    def __init__(self) -> None:
+        self.parser = httptools.HttpResponseParser(self)
+        self.status = 0
+        self.headers: list[tuple[bytes, bytes]] = []
+        self.pieces: deque[bytes] = deque()
+        self.is_whole = False
+        self.keeps_alive = False
+
+    @property
+    def ends_with_its_connection(self) -> bool:
+        framing = (b"content-length", b"transfer-encoding")
+        return bool(self.status) and not any(name.lower() in framing for name, _ in self.headers)
+
+    def on_message_begin(self) -> None:
+        if self.is_whole:
+            raise ValueError("No request asked for this.")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:  # Else it is a trailer.
+            self.headers.append((name, value.rstrip()))
+
+    def on_headers_complete(self) -> None:
+        if (status := self.parser.get_status_code()) >= 200:
+            self.status = status
+        else:
+            self.headers.clear()
+
+    def on_body(self, piece: bytes) -> None:
+        if piece:
+            self.pieces.append(piece)
+
+    def on_message_complete(self) -> None:
+        self.is_whole, self.keeps_alive = bool(self.status), self.parser.should_keep_alive()
+
+
 class _Connection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
-        self._http = h11.Connection(h11.CLIENT, _LARGEST_HEAD)
+        self._response = _Response()
         self._idle_since = 0.0
 
     def is_usable(self) -> bool:
@@ -115,33 +165,49 @@ class _Connection:
         return not closed and time.monotonic() - self._idle_since < _IDLE_SECONDS
 
     def send(self, request: httpx2.Request, body: bytes) -> None:
-        try:
-            head = h11.Request(
-                method=request.method, target=request.url.raw_path, headers=request.headers.raw
-            )
-            events = head, h11.Data(body), h11.EndOfMessage()
-            self._writer.write(b"".join([self._http.send(event) or b"" for event in events]))
-        except h11.LocalProtocolError:  # Its text quotes the header, which may be a key.
-            raise httpx2.LocalProtocolError("a header is not valid") from None
+        lines = [name + b": " + value for name, value in request.headers.raw]
+        if not all(map(_HEADER.fullmatch, lines)):
+            raise httpx2.LocalProtocolError("a header is not valid")  # Not quoted, as it may be a key.
+        start = b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)
+        self._response = _Response()
+        self._writer.write(b"\r\n".join([start, *lines, b"", body]))
 
-    async def receive(self) -> object:
+    async def head(self) -> _Response:
+        size = 0
+        while not self._response.status:
+            if size > _LARGEST_HEAD:
+                raise httpx2.RemoteProtocolError("the response's headers are too long")
+            size += await self._receive()
+        return self._response
+
+    async def piece(self) -> bytes:
+        """Return the next part of the body, which is empty at its end."""
+        response = self._response
+        while not (response.pieces or response.is_whole):
+            await self._receive()
+        return response.pieces.popleft() if response.pieces else b""
+
+    async def _receive(self) -> int:
+        response = self._response
         try:
-            while (event := self._http.next_event()) is h11.NEED_DATA:
-                data = await self._reader.read(_READ_BYTES)
-                if not data and self._http.their_state is h11.SEND_RESPONSE:
-                    raise httpx2.RemoteProtocolError("the server hung up without an answer")
-                self._http.receive_data(data)
+            data = await self._reader.read(_READ_BYTES)
+            response.parser.feed_data(data)
         except OSError as error:
             raise httpx2.ReadError(str(error)) from error
-        except h11.RemoteProtocolError as error:
-            raise httpx2.RemoteProtocolError(str(error)) from error
-        return event
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            response.keeps_alive = False
+            if not response.is_whole:
+                raise httpx2.RemoteProtocolError(str(error)) from error
+        if not data:
+            if not response.ends_with_its_connection:
+                when = "in the middle of its answer" if response.status else "without an answer"
+                raise httpx2.RemoteProtocolError(f"the server hung up {when}")
+            response.is_whole, response.keeps_alive = True, False
+        return len(data)
 
     def release(self, idle: list[_Connection]) -> None:
-        """Keep the connection if its response was read to the very end."""
-        http = self._http
-        if http.our_state is http.their_state is h11.DONE and http.trailing_data == (b"", False):
-            http.start_next_cycle()
+        """Keep the connection if its response came to the very end."""
+        if self._response.is_whole and self._response.keeps_alive:
             self._idle_since = time.monotonic()
             idle.append(self)
         else:
@@ -156,8 +222,8 @@ class _Body(httpx2.AsyncByteStream):
         self._connection, self._release = connection, release
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while isinstance(event := await self._connection.receive(), h11.Data):
-            yield bytes(event.data)
+        while piece := await self._connection.piece():
+            yield piece
 
     async def aclose(self) -> None:
         self._release, release = lambda: None, self._release
