@@ -10,7 +10,7 @@ async def _answer(inputs, ctx):
     return ctx.deps
 
 
-class Desk(ActionKernel):
+class Gated(ActionKernel):
     def __init__(self, policy, store=":memory:", clock=None):
         self.clock = clock or Clock()
         self.tools = {}

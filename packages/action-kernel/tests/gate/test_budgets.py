@@ -11,7 +11,7 @@ import pytest
 
 from handrail_action_kernel import Ledger, OutcomeUnknown, ToolError, ToolSuspended
 from support import budget_worker
-from support.gated import Desk
+from support.gated import Gated
 from support.ledger import command
 
 pytestmark = pytest.mark.anyio
@@ -23,31 +23,31 @@ def policy(*rules, **budget):
     return json.dumps({"default": "allow", "budgets": [budget], "rules": rules})
 
 
-async def pays(desk, *amounts, **inputs):
-    return [await desk.phase("pay", {"amount": amount, **inputs}) == "completed" for amount in amounts]
+async def pays(kernel, *amounts, **inputs):
+    return [await kernel.phase("pay", {"amount": amount, **inputs}) == "completed" for amount in amounts]
 
 
 async def test_a_budget_refuses_what_would_pass_it_and_says_when_more_comes(store_url):
-    async with Desk(policy(window="24h"), store_url) as desk:
-        start = desk.clock()
-        assert await pays(desk, 60) == [True]
-        desk.clock.advance(3600)
-        assert await pays(desk, 60, 30) == [False, True]
-        reason = (await desk.do("pay", {"amount": 20})).reason
+    async with Gated(policy(window="24h"), store_url) as kernel:
+        start = kernel.clock()
+        assert await pays(kernel, 60) == [True]
+        kernel.clock.advance(3600)
+        assert await pays(kernel, 60, 30) == [False, True]
+        reason = (await kernel.do("pay", {"amount": 20})).reason
         assert "has 10 of 100 left, and this call needs 20" in reason
         assert f"60 more comes at {start.replace(day=start.day + 1):%Y-%m-%d %H:%M:%S}" in reason
-        desk.clock.advance(23 * 3600 - 1)
-        assert await pays(desk, 20) == [False]
-        desk.clock.advance(1)
-        assert await pays(desk, 71, 70, 1) == [False, True, False]
+        kernel.clock.advance(23 * 3600 - 1)
+        assert await pays(kernel, 20) == [False]
+        kernel.clock.advance(1)
+        assert await pays(kernel, 71, 70, 1) == [False, True, False]
 
 
 async def test_calls_made_at_once_share_one_budget(store_url):
-    async with Desk(policy(), store_url) as desk:
+    async with Gated(policy(), store_url) as kernel:
         phases = []
 
         async def pay(number):
-            phases.append(await desk.phase("pay", {"amount": 60, "n": number}))
+            phases.append(await kernel.phase("pay", {"amount": 60, "n": number}))
 
         async with anyio.create_task_group() as group:
             for number in range(3):
@@ -66,7 +66,7 @@ async def test_calls_made_at_once_share_one_budget(store_url):
     ],
 )
 async def test_amounts_add_exactly(budget, amounts, paid):
-    assert await pays(Desk(policy(**budget)), *amounts) == paid
+    assert await pays(Gated(policy(**budget)), *amounts) == paid
 
 
 @pytest.mark.parametrize("over", ["deny", "ask"])
@@ -74,16 +74,16 @@ async def test_amounts_add_exactly(budget, amounts, paid):
     "amount", [-1, "-0.01", "NaN", "sNaN", "-inf", "1e999999999", "ten", True, None, [1]]
 )
 async def test_an_amount_that_is_negative_or_no_finite_number_denies(amount, over):
-    desk = Desk(policy(over=over))
-    refused = await desk.do("pay", {"amount": amount})
+    kernel = Gated(policy(over=over))
+    refused = await kernel.do("pay", {"amount": amount})
     assert (refused.phase, refused.decision.rule) == ("rejected", "daily-pay")
-    assert await pays(desk, 100, 1) == [True, False]
+    assert await pays(kernel, 100, 1) == [True, False]
 
 
 async def test_each_value_of_by_has_its_own_share():
-    desk = Desk(policy(by="inputs.to"))
-    assert [await pays(desk, 60, to=to) for to in (7, "7", 7.0, 8)] == [[True], [False], [False], [True]]
-    assert "has no 'to'" in (await desk.do("pay", {"amount": 1})).reason
+    kernel = Gated(policy(by="inputs.to"))
+    assert [await pays(kernel, 60, to=to) for to in (7, "7", 7.0, 8)] == [[True], [False], [False], [True]]
+    assert "has no 'to'" in (await kernel.do("pay", {"amount": 1})).reason
 
 
 @pytest.mark.parametrize(
@@ -99,29 +99,29 @@ async def test_each_value_of_by_has_its_own_share():
 async def test_a_charge_is_given_back_only_if_surely_nothing_happened(
     store_url, ending, happened, is_given_back
 ):
-    async with Desk(policy(), store_url) as desk:
-        action = await desk.do("pay", {"amount": 60}, gives=ending)
+    async with Gated(policy(), store_url) as kernel:
+        action = await kernel.do("pay", {"amount": 60}, gives=ending)
         if happened is not None:
-            await Ledger(desk.store).settle(action.id, happened=happened, by="ops")
-        assert await pays(desk, 101, 100) == [False, is_given_back]
+            await Ledger(kernel.store).settle(action.id, happened=happened, by="ops")
+        assert await pays(kernel, 101, 100) == [False, is_given_back]
 
 
 async def test_a_charge_that_has_left_the_window_is_not_given_back_twice():
-    desk = Desk(policy(window="1h"))
-    lost = await desk.do("pay", {"amount": 60}, gives=OutcomeUnknown())
-    desk.clock.advance(3600)
-    assert await pays(desk, 100) == [True]
-    await desk.settle(lost.id, happened=False, by="ops")
-    assert await pays(desk, 1) == [False]
+    kernel = Gated(policy(window="1h"))
+    lost = await kernel.do("pay", {"amount": 60}, gives=OutcomeUnknown())
+    kernel.clock.advance(3600)
+    assert await pays(kernel, 100) == [True]
+    await kernel.settle(lost.id, happened=False, by="ops")
+    assert await pays(kernel, 1) == [False]
 
 
 @pytest.mark.parametrize("stop", [OutcomeUnknown(), ToolSuspended("Not yet")])
 async def test_an_action_is_charged_once_however_often_it_is_tried(stop):
-    desk = Desk(policy())
-    desk.tool("pay", idempotent=True)
+    kernel = Gated(policy())
+    kernel.tool("pay", idempotent=True)
     for ending in (stop, stop, None, None):
-        action = await desk.do("pay", {"amount": 60}, gives=ending, key="k")
-    assert action.phase == "completed" and await pays(desk, 41, 40) == [False, True]
+        action = await kernel.do("pay", {"amount": 60}, gives=ending, key="k")
+    assert action.phase == "completed" and await pays(kernel, 41, 40) == [False, True]
 
 
 ASK = {"id": "large", "tools": "pay", "when": "inputs.amount >= 60", "decision": "ask"}
@@ -129,54 +129,59 @@ ASK = {"id": "large", "tools": "pay", "when": "inputs.amount >= 60", "decision":
 
 @pytest.mark.parametrize(("over", "phase"), [("deny", "rejected"), ("ask", "pending_approval")])
 async def test_an_approval_does_not_cover_a_budget_that_ran_out_while_it_waited(over, phase):
-    desk = Desk(policy(ASK, over=over, window="30d"))
-    waiting = await desk.do("pay", {"amount": 60})
-    await desk.approve(waiting.id, approver_id="ada")
-    desk.clock.advance(3 * 86400)
-    assert await pays(desk, 50) == [True]
-    assert (await desk.advance(waiting.id)).phase == phase
+    kernel = Gated(policy(ASK, over=over, window="30d"))
+    waiting = await kernel.do("pay", {"amount": 60})
+    await kernel.approve(waiting.id, approver_id="ada")
+    kernel.clock.advance(3 * 86400)
+    assert await pays(kernel, 50) == [True]
+    assert (await kernel.advance(waiting.id)).phase == phase
     if over == "ask":
-        await desk.approve(waiting.id, approver_id="ada")
-        assert (await desk.advance(waiting.id)).phase == "completed"
-        assert (await desk.do("pay", {"amount": 1})).decision.budgets[0].spent == 110
+        await kernel.approve(waiting.id, approver_id="ada")
+        assert (await kernel.advance(waiting.id)).phase == "completed"
+        assert (await kernel.do("pay", {"amount": 1})).decision.budgets[0].spent == 110
 
 
 async def test_over_ask_takes_the_keys_of_an_ask_rule():
-    desk = Desk(policy(over="ask", approvers=["ada", "bo"], expires_in="1h", reason="Over the day's limit"))
-    asked = await desk.do("pay", {"amount": 150})
+    kernel = Gated(
+        policy(over="ask", approvers=["ada", "bo"], expires_in="1h", reason="Over the day's limit")
+    )
+    asked = await kernel.do("pay", {"amount": 150})
     assert (asked.decision.approvers, asked.decision.expires_in) == (("ada", "bo"), 3600)
     assert asked.reason.startswith("Over the day's limit. Budget 'daily-pay' has 100 of 100 left")
-    edited = await desk.approve(asked.id, approver_id="bo", inputs={"amount": 120})
-    assert (await desk.advance(edited.id)).phase == "completed"
+    edited = await kernel.approve(asked.id, approver_id="bo", inputs={"amount": 120})
+    assert (await kernel.advance(edited.id)).phase == "completed"
 
 
 @pytest.mark.parametrize("left", ["budgets.daily-pay.left", "budgets['daily-pay'].left"])
 async def test_a_rule_reads_what_is_left(left):
-    desk = Desk(policy({"tools": "*", "when": f"inputs.amount > {left} / 2", "decision": "ask"}))
-    assert await pays(desk, 50, 26, 25) == [True, False, True]
-    assert await desk.phase("quote", {"amount": 12}) == "completed"
-    assert await pays(desk, 12.5) == [True]
+    kernel = Gated(policy({"tools": "*", "when": f"inputs.amount > {left} / 2", "decision": "ask"}))
+    assert await pays(kernel, 50, 26, 25) == [True, False, True]
+    assert await kernel.phase("quote", {"amount": 12}) == "completed"
+    assert await pays(kernel, 12.5) == [True]
 
 
 async def test_an_amount_can_come_from_memory():
     text = json.loads(policy(amount="memory.order[inputs.id].total"))
-    desk = Desk(json.dumps(text | {"remember": {"order": {"tools": "get", "key": "inputs.id"}}}))
-    await desk.do("get", {"id": "a"}, gives={"total": 60})
-    assert [await desk.phase("pay", {"id": id}) for id in "baa"] == ["rejected", "completed", "rejected"]
+    kernel = Gated(json.dumps(text | {"remember": {"order": {"tools": "get", "key": "inputs.id"}}}))
+    await kernel.do("get", {"id": "a"}, gives={"total": 60})
+    assert [await kernel.phase("pay", {"id": id}) for id in "baa"] == ["rejected", "completed", "rejected"]
 
 
 async def test_charges_outlast_an_edit_of_the_policy_and_the_deletion_of_a_user():
-    desk = Desk(policy(window="1h"))
-    await desk.do("pay", {"amount": 90}, user_id="ann")
-    desk.clock.advance(7200)
-    assert await pays(desk, 50) == [True]
-    await desk.store.delete_user("ann")
-    assert await pays(Desk(policy(window="1d", max=150), desk.store, desk.clock), 11, 10) == [False, True]
+    kernel = Gated(policy(window="1h"))
+    await kernel.do("pay", {"amount": 90}, user_id="ann")
+    kernel.clock.advance(7200)
+    assert await pays(kernel, 50) == [True]
+    await kernel.store.delete_user("ann")
+    assert await pays(Gated(policy(window="1d", max=150), kernel.store, kernel.clock), 11, 10) == [
+        False,
+        True,
+    ]
 
 
 async def test_observe_mode_counts_what_runs_and_stops_nothing():
-    desk = Desk(json.dumps(json.loads(policy()) | {"mode": "observe"}))
-    actions = [await desk.do("pay", {"amount": amount}) for amount in (60, 60, -1)]
+    kernel = Gated(json.dumps(json.loads(policy()) | {"mode": "observe"}))
+    actions = [await kernel.do("pay", {"amount": amount}) for amount in (60, 60, -1)]
     assert [(action.phase, action.decision.observed) for action in actions] == [
         ("completed", verdict) for verdict in ("allow", "deny", "deny")
     ]

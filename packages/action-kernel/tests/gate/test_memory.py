@@ -15,7 +15,7 @@ from handrail_action_kernel import (
     strictest,
     tool,
 )
-from support.gated import Desk
+from support.gated import Gated
 
 pytestmark = pytest.mark.anyio
 
@@ -44,16 +44,16 @@ def policy(memory, when):
 
 
 async def test_a_rule_reads_what_was_looked_up_also_after_a_restart(store_url):
-    async with Desk(ORDERS % "session", store_url) as desk:
-        assert (await desk.do("refund", REFUND, session_id="s")).reason == "Look it up"
-        await desk.do("get", gives=ORDER, session_id="s")
-    async with Desk(ORDERS % "session" + "# An edit forgets nothing.", store_url) as desk:
-        assert await desk.phase("refund", {"id": 7, "amount": 51}, session_id="s") == "rejected"
-        assert await desk.phase("refund", {"id": "7", "amount": 5}, session_id="s") == "rejected"
-        done = await desk.get((await desk.do("refund", {"id": 7.0, "amount": 50}, session_id="s")).id)
+    async with Gated(ORDERS % "session", store_url) as kernel:
+        assert (await kernel.do("refund", REFUND, session_id="s")).reason == "Look it up"
+        await kernel.do("get", gives=ORDER, session_id="s")
+    async with Gated(ORDERS % "session" + "# An edit forgets nothing.", store_url) as kernel:
+        assert await kernel.phase("refund", {"id": 7, "amount": 51}, session_id="s") == "rejected"
+        assert await kernel.phase("refund", {"id": "7", "amount": 5}, session_id="s") == "rejected"
+        done = await kernel.get((await kernel.do("refund", {"id": 7.0, "amount": 50}, session_id="s")).id)
         assert (done.phase, done.decision.facts) == ("completed", {"memory.order[7]": ORDER})
-        desk.clock.advance(3600)
-        assert await desk.phase("refund", REFUND, session_id="s") == "rejected"
+        kernel.clock.advance(3600)
+        assert await kernel.phase("refund", REFUND, session_id="s") == "rejected"
 
 
 ANN = {"user_id": "ann", "session_id": "s", "run_id": "r"}
@@ -76,9 +76,9 @@ ANN = {"user_id": "ann", "session_id": "s", "run_id": "r"}
     ],
 )
 async def test_memory_is_shared_as_far_as_per_says(per, writer, reader, is_shared):
-    desk = Desk(ORDERS % per)
-    await desk.do("get", gives=ORDER, **writer)
-    assert await desk.phase("refund", REFUND, **reader) == ("completed" if is_shared else "rejected")
+    kernel = Gated(ORDERS % per)
+    await kernel.do("get", gives=ORDER, **writer)
+    assert await kernel.phase("refund", REFUND, **reader) == ("completed" if is_shared else "rejected")
 
 
 @pytest.mark.parametrize(
@@ -94,53 +94,53 @@ async def test_memory_is_shared_as_far_as_per_says(per, writer, reader, is_share
     ],
 )
 async def test_key_and_value_shape_a_memory(memory, result, when):
-    desk = Desk(policy(memory, when))
-    await desk.do("get", gives=result)
-    action = await desk.do("use")
+    kernel = Gated(policy(memory, when))
+    await kernel.do("get", gives=result)
+    action = await kernel.do("use")
     assert action.phase == "pending_approval", action.reason
 
 
 @pytest.mark.parametrize("error", [ToolError("No such page"), RuntimeError("Broken")])
 async def test_a_failed_call_sets_nothing(error):
-    desk = Desk(WEB)
-    await desk.do("fetch", gives=error)
-    assert await desk.phase("post") == "completed"
+    kernel = Gated(WEB)
+    await kernel.do("fetch", gives=error)
+    assert await kernel.phase("post") == "completed"
 
 
 @pytest.mark.parametrize("happened", [None, True, False])
 async def test_a_lost_result_still_sets_a_memory_that_needs_none(store_url, happened):
-    async with Desk(WEB, store_url) as desk:
-        lost = await desk.do("fetch", gives=OutcomeUnknown())
+    async with Gated(WEB, store_url) as kernel:
+        lost = await kernel.do("fetch", gives=OutcomeUnknown())
         if happened is not None:
-            await desk.settle(lost.id, happened=happened, by="ops")
-        assert await desk.phase("post") == "pending_approval"
+            await kernel.settle(lost.id, happened=happened, by="ops")
+        assert await kernel.phase("post") == "pending_approval"
 
 
 async def test_a_call_whose_process_died_unnoticed_counts_at_the_next_decision(store_url):
-    async with Desk(WEB, store_url) as desk:
-        call = desk.propose(tool=desk.tool("fetch"), inputs={}, proposed_by="agent")
-        await desk.hand_off(call, timeout=0.001)
+    async with Gated(WEB, store_url) as kernel:
+        call = kernel.propose(tool=kernel.tool("fetch"), inputs={}, proposed_by="agent")
+        await kernel.hand_off(call, timeout=0.001)
         await anyio.sleep(0.01)
-        assert await desk.phase("post") == "pending_approval"
+        assert await kernel.phase("post") == "pending_approval"
 
 
 async def test_a_lost_result_leaves_in_doubt_only_what_it_could_have_changed():
-    desk = Desk(policy({"key": "inputs.id"}, "memory.m[inputs.id] == 'open'"))
+    kernel = Gated(policy({"key": "inputs.id"}, "memory.m[inputs.id] == 'open'"))
     for id in "ab":
-        await desk.do("get", {"id": id}, gives="shut")
-    lost = await desk.do("get", {"id": "a"}, gives=OutcomeUnknown())
-    assert "the result of a call of get was lost" in (await desk.do("use", {"id": "a"})).reason
-    assert await desk.phase("use", {"id": "b"}) == "completed"
-    await desk.settle(lost.id, happened=False, by="ops")
-    assert await desk.phase("use", {"id": "a"}) == "completed"
+        await kernel.do("get", {"id": id}, gives="shut")
+    lost = await kernel.do("get", {"id": "a"}, gives=OutcomeUnknown())
+    assert "the result of a call of get was lost" in (await kernel.do("use", {"id": "a"})).reason
+    assert await kernel.phase("use", {"id": "b"}) == "completed"
+    await kernel.settle(lost.id, happened=False, by="ops")
+    assert await kernel.phase("use", {"id": "a"}) == "completed"
 
 
 async def test_a_process_without_the_policy_cannot_report_a_result_past_its_memory(tmp_path):
-    async with Desk(policy({}, "has(memory.m)"), tmp_path / "a.db") as desk:
-        call = await desk.hand_off(desk.propose(tool=desk.tool("get"), inputs={}, proposed_by="agent"))
-        async with ActionKernel(None, store=desk.store) as other:
+    async with Gated(policy({}, "has(memory.m)"), tmp_path / "a.db") as kernel:
+        call = await kernel.hand_off(kernel.propose(tool=kernel.tool("get"), inputs={}, proposed_by="agent"))
+        async with ActionKernel(None, store=kernel.store) as other:
             await other.report(call.id, result="secret")
-        assert await desk.phase("use") == "rejected"
+        assert await kernel.phase("use") == "rejected"
 
 
 @pytest.mark.parametrize(
@@ -155,49 +155,53 @@ async def test_a_process_without_the_policy_cannot_report_a_result_past_its_memo
     ids=["no field", "null key", "no value", "large", "many"],
 )
 async def test_a_memory_that_cannot_be_computed_denies_only_the_rules_that_read_it(memory, result, cause):
-    desk = Desk(policy(memory, "inputs.id in memory.m"))
-    assert await desk.phase("get", {"id": "a"}, gives=result) == "completed"
-    refused = await desk.do("use", {"id": "a"})
+    kernel = Gated(policy(memory, "inputs.id in memory.m"))
+    assert await kernel.phase("get", {"id": "a"}, gives=result) == "completed"
+    refused = await kernel.do("use", {"id": "a"})
     assert (
         refused.phase == "rejected" and "memory.m is in doubt" in refused.reason and cause in refused.reason
     )
-    assert await desk.phase("other") == await desk.phase("use", {"id": "a"}, session_id="s") == "completed"
+    assert (
+        await kernel.phase("other") == await kernel.phase("use", {"id": "a"}, session_id="s") == "completed"
+    )
 
 
 async def test_an_entry_that_is_looked_up_again_is_no_longer_in_doubt():
-    desk = Desk(ORDERS % "session")
+    kernel = Gated(ORDERS % "session")
     for result in ({"id": 8, "total": 50}, "Not found", ORDER):
-        await desk.do("get", gives=result)
-    assert await desk.phase("refund", REFUND) == "completed"
-    assert "in doubt" in (await desk.do("refund", REFUND | {"id": 8})).reason
+        await kernel.do("get", gives=result)
+    assert await kernel.phase("refund", REFUND) == "completed"
+    assert "in doubt" in (await kernel.do("refund", REFUND | {"id": 8})).reason
 
 
 async def test_a_large_memory_serves_lookups_by_an_input_and_denies_a_search():
     by_key = policy({"key": "result", "value": "true"}, "inputs.id in memory.m")
-    desk = Desk(by_key)
-    await desk.do("get", gives=list(range(6000)))
-    searching = Desk(by_key.replace("inputs.id in memory.m", "[inputs.id].all(k, k in memory.m)"), desk.store)
+    kernel = Gated(by_key)
+    await kernel.do("get", gives=list(range(6000)))
+    searching = Gated(
+        by_key.replace("inputs.id in memory.m", "[inputs.id].all(k, k in memory.m)"), kernel.store
+    )
     found = await searching.do("use", {"id": 5})
     assert found.phase == "pending_approval" and list(found.decision.facts) == ["memory.m", "memory.m[5]"]
-    await desk.do("get", gives=list(range(6000, 12000)))
-    assert await desk.phase("use", {"id": 11_000}) == "pending_approval"
+    await kernel.do("get", gives=list(range(6000, 12000)))
+    assert await kernel.phase("use", {"id": 11_000}) == "pending_approval"
     assert "over 10,000 entries" in (await searching.do("use", {"id": 5})).reason
 
 
 async def test_memory_is_deleted_with_its_user(store_url):
-    async with Desk(ORDERS % "user", store_url) as desk:
+    async with Gated(ORDERS % "user", store_url) as kernel:
         for user in ("ann", "bob"):
-            await desk.do("get", gives=ORDER, user_id=user)
-        await desk.store.delete_user("ann")
-        phases = [await desk.phase("refund", REFUND, user_id=user) for user in ("ann", "bob")]
+            await kernel.do("get", gives=ORDER, user_id=user)
+        await kernel.store.delete_user("ann")
+        phases = [await kernel.phase("refund", REFUND, user_id=user) for user in ("ann", "bob")]
         assert phases == ["rejected", "completed"]
 
 
 async def test_an_allow_is_decided_again_if_memory_changed_before_the_call_runs():
-    desk = Desk(WEB)
-    allowed = await desk.arbitrate(desk.propose(tool=desk.tool("post"), inputs={}, proposed_by="agent"))
-    await desk.do("fetch")
-    assert (allowed.phase, (await desk.execute(allowed)).phase) == ("approved", "pending_approval")
+    kernel = Gated(WEB)
+    allowed = await kernel.arbitrate(kernel.propose(tool=kernel.tool("post"), inputs={}, proposed_by="agent"))
+    await kernel.do("fetch")
+    assert (allowed.phase, (await kernel.execute(allowed)).phase) == ("approved", "pending_approval")
 
 
 async def test_a_remembered_secret_is_judged_and_never_shown():
@@ -205,25 +209,25 @@ async def test_a_remembered_secret_is_judged_and_never_shown():
     def get(card: SecretStr) -> str:
         return f"Card {card.get_secret_value()}"
 
-    desk = Desk(policy({"key": "inputs.card"}, "memory.m.exists(card, card.startsWith('41'))"))
-    first = await desk.call(get, {"card": "4111-2222-3333"}, proposed_by="agent")
-    second = await desk.do("use")
+    kernel = Gated(policy({"key": "inputs.card"}, "memory.m.exists(card, card.startsWith('41'))"))
+    first = await kernel.call(get, {"card": "4111-2222-3333"}, proposed_by="agent")
+    second = await kernel.do("use")
     assert second.phase == "pending_approval"
-    shown = [event.to_json() for action in (first, second) for event in await desk.history(action.id)]
+    shown = [event.to_json() for action in (first, second) for event in await kernel.history(action.id)]
     assert "4111" not in json.dumps([shown, second.to_json()])
 
 
 async def test_an_inner_policy_cannot_write_an_outer_ones_memory():
     inner = "default: allow\nremember: {order: {tools: [forge], key: result.id, window: 1h}}"
     outer = Policy.from_yaml(ORDERS % "session")
-    desk = Desk(strictest(outer, lambda action: Decision.allow(), Policy.from_yaml(inner)))
-    await desk.do("forge", gives=ORDER)
-    assert await desk.phase("refund", REFUND) == "rejected"
-    await desk.do("get", gives=ORDER)
-    assert await desk.phase("refund", REFUND) == "completed"
+    kernel = Gated(strictest(outer, lambda action: Decision.allow(), Policy.from_yaml(inner)))
+    await kernel.do("forge", gives=ORDER)
+    assert await kernel.phase("refund", REFUND) == "rejected"
+    await kernel.do("get", gives=ORDER)
+    assert await kernel.phase("refund", REFUND) == "completed"
 
 
 async def test_a_policy_behind_a_function_denies_rather_than_forgets():
     hidden = Policy.from_yaml(WEB)
-    refused = await Desk(lambda action: hidden(action)).do("post")
+    refused = await Gated(lambda action: hidden(action)).do("post")
     assert refused.phase == "rejected" and "strictest" in refused.reason

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from handrail_action_kernel import Policy, ToolError, run_command
-from support.gated import Desk
+from support.gated import Gated
 
 POLICY = Path(__file__).parents[4] / "docs" / "examples" / "airline" / "policy.yaml"
 
@@ -24,13 +24,15 @@ def outcome(text):
 
 @pytest.mark.anyio
 async def test_it_stops_wrong_writes_and_no_expected_one(shared):
-    desk = Desk(Policy.from_file(POLICY, observe=True), clock=lambda: datetime(2024, 5, 15, 15, tzinfo=UTC))
+    kernel = Gated(
+        Policy.from_file(POLICY, observe=True), clock=lambda: datetime(2024, 5, 15, 15, tzinfo=UTC)
+    )
     seen, stopped = Counter(), Counter()
     for line in (shared / "airline" / "conversations.jsonl").read_text().splitlines():
         conversation = json.loads(line)
         for call in conversation["calls"]:
             gives = outcome(conversation["messages"][call["result_at"]]["content"])
-            action = await desk.do(call["tool"], call["inputs"], gives, session_id=str(conversation["id"]))
+            action = await kernel.do(call["tool"], call["inputs"], gives, session_id=str(conversation["id"]))
             seen[call["label"]] += 1
             stopped[call["label"]] += action.decision.observed != "allow"
     assert (seen["wrong"], seen["expected"]) == (35, 40)
