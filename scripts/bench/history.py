@@ -1,4 +1,4 @@
-"""What memory and a budget add to a call, on a SQLite file at full sync, with no charges stored and with many.
+"""What memory and a budget add to a call, on a SQLite file at full sync, with few charges stored and many.
 
 ``--before PYTHON`` also times the plain call under another interpreter, such as one with an earlier release.
 """
@@ -30,7 +30,9 @@ budgets:
   - {id: daily, tools: [refund], amount: inputs.amount, window: 24h, max: 1000000000}
 rules:
   - {tools: [get_order], decision: allow}
-  - {tools: [refund], when: "inputs.amount > 0 && inputs.amount <= memory.order[inputs.id].total", decision: allow}
+  - tools: [refund]
+    when: inputs.amount > 0 && inputs.amount <= memory.order[inputs.id].total
+    decision: allow
 """
 ORDERS = 25
 
@@ -127,9 +129,8 @@ async def main(args: argparse.Namespace, folder: Path) -> None:
     targets = [("Memory and a budget", "Plain", 1.3), (many, "Plain", 1.3)]
     for name, base, most in targets + [("Plain", "Plain, before", 1.0)] * bool(args.before):
         wall, cpu = (ours / theirs for ours, theirs in zip(times[name], times[base], strict=True))
-        print(
-            f"| {name}, against {base.lower()} | {wall:.2f} | {cpu:.2f} | {most} | {'yes' if wall <= most else 'NO'} |"
-        )
+        met = "yes" if wall <= most else "NO"
+        print(f"| {name}, against {base.lower()} | {wall:.2f} | {cpu:.2f} | {most} | {met} |")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .._actions.action import Action
 
 StrPath = str | os.PathLike[str]
+_NO_FACTS = Facts()
 
 
 class Policy:
@@ -42,6 +43,7 @@ class Policy:
         self.rulebooks: Sequence[Rulebook] = [*own.bases, own.rulebook]
         self._loaded = loader.files
         self._observe = observe
+        self._reads_now = any("now" in book.text for book in self.rulebooks)
         self._fitting: set[str] = set()
         for file in loader.files:
             books = [*file.bases, file.rulebook]
@@ -91,7 +93,7 @@ class Policy:
 
     def __call__(self, action: Action) -> Decision:
         """The verdict on an action alone. With no kernel to fetch them, memory and budgets deny."""
-        return self.decide(action, Facts())
+        return self.decide(action, Facts() if self._reads_now else _NO_FACTS)
 
     def always_denies(self, tool: str) -> bool:
         """Whether the name alone is enough to deny every call, so that a model need not see the tool."""

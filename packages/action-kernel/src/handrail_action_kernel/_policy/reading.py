@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from hashlib import sha256
@@ -67,7 +68,7 @@ class Reader:
     def approvers(self, node: Node) -> tuple[str, ...]:
         """The approvers, with this file's groups as their members. Other groups are the host's."""
         names: list[str] = []
-        for name in node.names("'approvers'"):
+        for name in _with_groups_joined(node).names("'approvers'"):
             group = name.removeprefix(GROUP).strip()
             if not name.startswith(GROUP):
                 if name in self.groups:
@@ -99,6 +100,15 @@ class Reader:
         for root, *fields in expression.reads.paths:
             if root == "budgets" and fields[1:] not in ([], ["left"]):
                 raise ValueError(f"a budget has no {fields[1]!r}. Write budgets.{fields[0]}.left.")
+
+
+def _with_groups_joined(node: Node) -> Node:
+    """To YAML, ``group: finance`` with its space is a mapping."""
+    if isinstance(node.value, list):
+        return replace(node, value=[_with_groups_joined(item) for item in node.value])
+    if isinstance(node.value, dict) and list(node.value) == ["group"]:
+        return replace(node, value=GROUP + node.value["group"].text("'group'"))
+    return node
 
 
 def read_groups(node: Node | None) -> dict[str, tuple[str, ...]]:

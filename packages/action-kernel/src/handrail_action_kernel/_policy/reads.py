@@ -31,6 +31,7 @@ class Reads:
         self.roots = frozenset(path[0].partition(".")[0] for path in self.paths)
         if self.entries:
             self.roots |= {"memory"}
+        self.only_inputs = self.roots == {"inputs"}
         self.fields = {root: self._fields(root) for root in self.roots}
         """For each variable, the fields that it names, or None if it takes the variable whole."""
 

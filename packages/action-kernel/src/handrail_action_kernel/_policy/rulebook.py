@@ -21,7 +21,7 @@ from .memories import NOT_FETCHED, Memory, as_variable, memories_read, read_memo
 from .reading import Place, Reader, is_glob, names_tool, read_groups
 from .rules import VERDICTS, Rule, read_rules
 from .said import listening
-from .variables import MISSING, Unjudged, follow, of_call
+from .variables import MISSING, Unjudged, follow, named_fields, of_call
 
 if TYPE_CHECKING:
     from .._actions.action import Action
@@ -43,6 +43,7 @@ class _Plan(NamedTuple):
     writes: list[Memory]
     reads_now: bool
     needs: Needs
+    default: Decision
 
 
 class Rulebook:
@@ -152,8 +153,7 @@ class Rulebook:
                 return rule.decision
             matching.append(rule.decision)
         if not matching:
-            reason = f"No rule matches this call of {action.tool!r}, and the default is {self.default}"
-            matching.append(Decision(cast(Any, self.default), reason, policies=(self.digest,)))
+            matching.append(plan.default)
         if plan.charged:
             matching += self._refusals(plan, action, facts)
         if plan.once:
@@ -200,6 +200,8 @@ class Rulebook:
 
     def _variables(self, expression: Expression, action: Action, facts: Facts) -> dict[str, Any]:
         reads = expression.reads
+        if reads.only_inputs:
+            return {"inputs": named_fields(action.inputs, "inputs", reads)}
         found = of_call(action, reads)
         if "now" in reads.roots:
             found["now"] = facts.now
@@ -244,7 +246,9 @@ class Rulebook:
             fed_by=tuple({name: None for memory, _ in recalls for name in memory.tools}),
         )
         reads_now = any("now" in condition.reads.roots for condition in conditions)
-        return _Plan(rules, charged, watched, recalls, once, writes, reads_now, needs)
+        reason = f"No rule matches this call of {tool!r}, and the default is {self.default}"
+        default = Decision(cast(Any, self.default), reason, policies=(self.digest,))
+        return _Plan(rules, charged, watched, recalls, once, writes, reads_now, needs, default)
 
 
 def _unless_covered(decision: Decision, facts: Facts) -> Decision:

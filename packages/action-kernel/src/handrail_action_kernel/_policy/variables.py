@@ -61,9 +61,16 @@ def of_call(action: Any, reads: Reads) -> dict[str, Any]:
 def named_fields(value: Any, root: str, reads: Reads) -> Any:
     """A variable with only the fields that are read, so that a large file is not copied."""
     fields = reads.fields[root]
-    if fields is not None and isinstance(value, dict):
-        value = {key: value[key] for key in fields if key in value}
-    return plain(value, reads.optional)
+    if fields is None or not isinstance(value, dict):
+        return plain(value, reads.optional)
+    found = {}
+    for key in fields:
+        item = value.get(key)
+        if item is not None:
+            found[key] = plain(item, reads.optional)
+        elif key in value and key not in reads.optional:
+            found[key] = None
+    return found
 
 
 def follow(value: Any, fields: Path) -> Any:
