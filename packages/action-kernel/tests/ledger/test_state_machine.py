@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from uuid import uuid4
 
 import pytest
@@ -10,24 +10,48 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from handrail_action_kernel import Action, ActionKernel, Decision, OutcomeUnknown, PhaseError, Store, Tool
+from handrail_action_kernel import (
+    Action,
+    ActionKernel,
+    Decision,
+    OutcomeUnknown,
+    PhaseError,
+    Policy,
+    Store,
+    Tool,
+    ToolError,
+    strictest,
+)
 from support.ledger import Clock, command, exported
 
-ENDINGS = {"completed": None, "failed": RuntimeError, "unknown": OutcomeUnknown}
-DECISIONS = {"allow": Decision.allow(), "deny": Decision.deny(), "ask": Decision.ask(expires_in=100)}
+ENDINGS = {"completed": None, "failed": RuntimeError, "declined": ToolError, "unknown": OutcomeUnknown}
+DECISIONS = {
+    "allow": Decision.allow(),
+    "deny": Decision.deny(),
+    "ask": Decision.ask(expires_in=100),
+    "ask two": Decision.ask(expires_in=100, quorum=2),
+}
+MOST, WINDOW = 5, 150
+BUDGET = "default: allow\nbudgets: [{id: %s, tools: [spend], amount: inputs.amount, max: %d, window: %d}]"
+amounts = st.sampled_from([None, 1, 2, 3])
+people = st.sampled_from(["ada", "bo"])
 choices = st.sampled_from([0, 1, 2, 3, -1, -2, -3])
 kernels = st.sampled_from([0, 1])
-verdicts = st.sampled_from(["ask", "allow", "ask", "deny"])
+verdicts = st.sampled_from(["ask", "allow", "ask two", "allow", "deny"])
 endings = st.sampled_from(list(ENDINGS))
 
 
 @dataclass
 class Model:
     held: Action
+    amount: int | None
+    """What it draws on the budget."""
     phase: str = "proposed"
     recorded: bool = False
     asked_at: int | None = None
-    has_person: bool = False
+    signers: set[str] = field(default_factory=set)
+    quorum: int = 1
+    charged_at: int | None = None
     ran: bool = False
     trusted: tuple[int, int] | None = None
     """The kernel that need not ask its gate again, and until when."""
@@ -47,8 +71,15 @@ class Machine(RuleBasedStateMachine):
             if error := ENDINGS[self.ending]:
                 raise error
 
-        tools = [Tool(name="pay", execute=pay, sandbox="read", effects=["external_call"])]
-        self.kernels = [ActionKernel(gate, tools=tools, store=store, clock=self.clock) for _ in range(2)]
+        terms = {"execute": pay, "sandbox": "read", "effects": ["external_call"]}
+        tools = [Tool(name=name, **terms) for name in ("pay", "spend")]
+        policy = Policy.from_yaml(BUDGET % (f"b{uuid4().hex}", MOST, WINDOW))
+        both = strictest(policy, gate)
+        self.kernels = [ActionKernel(both, tools=tools, store=store, clock=self.clock) for _ in range(2)]
+
+    def spent(self):
+        charged = [model for model in self.models if model.charged_at is not None]
+        return sum(model.amount for model in charged if self.time < model.charged_at + WINDOW)
 
     def pick(self, which, phase):
         """Mostly an action in the right phase, so that runs go deep. A negative number picks from all."""
@@ -72,22 +103,27 @@ class Machine(RuleBasedStateMachine):
 
     def meet_the_gate(self, model):
         model.recorded = True
-        if self.verdict == "ask" and not model.has_person:
-            model.phase, model.asked_at = "pending_approval", self.time
+        decision = DECISIONS[self.verdict]
+        if decision.verdict == "deny" or self.spent() + (model.amount or 0) > MOST:
+            model.phase = "rejected"
+        elif decision.verdict == "ask" and len(model.signers) < decision.quorum:
+            model.phase, model.asked_at, model.quorum = "pending_approval", self.time, decision.quorum
         else:
-            model.phase = "rejected" if self.verdict == "deny" else "approved"
+            model.phase = "approved"
 
     @initialize(who=kernels)
     def start_with_an_action_in_each_open_phase(self, who):
-        self.propose(who, "allow")
+        self.propose(who, "allow", 2)
         self.execute(0, who, "allow", "unknown", by_id=False)
-        for verdict in (None, "ask", "ask", "allow"):
-            self.propose(who, verdict)
+        for verdict, amount in ((None, 1), ("ask", None), ("ask two", 2), ("allow", None), ("allow", 3)):
+            self.propose(who, verdict, amount)
 
-    @rule(who=kernels, verdict=st.none() | verdicts)
-    def propose(self, who, verdict):
-        inputs = {"order": uuid4().hex}
-        self.models.append(Model(self.kernels[who].propose(tool="pay", inputs=inputs, proposed_by="agent")))
+    @rule(who=kernels, verdict=st.none() | verdicts, amount=amounts)
+    def propose(self, who, verdict, amount):
+        tool, inputs = "spend" if amount else "pay", {"order": uuid4().hex, "amount": amount}
+        self.models.append(
+            Model(self.kernels[who].propose(tool=tool, inputs=inputs, proposed_by="agent"), amount)
+        )
         if verdict:
             self.arbitrate(-1, who, verdict)
 
@@ -97,14 +133,18 @@ class Machine(RuleBasedStateMachine):
         self.verdict = verdict
         if self.step(model, "proposed", self.kernels[who].arbitrate(model.held)):
             self.meet_the_gate(model)
-            model.trusted = (who, self.time + 60) if verdict == "allow" else None
+            model.trusted = (who, self.time + 60) if verdict == "allow" and not model.amount else None
 
-    @rule(which=choices, who=kernels, yes=st.sampled_from([True, True, False]))
-    def approve_or_deny(self, which, who, yes):
+    @rule(which=choices, who=kernels, yes=st.sampled_from([True, True, False]), person=people)
+    def approve_or_deny(self, which, who, yes, person):
         model = self.pick(which, "pending_approval")
         decide = self.kernels[who].approve if yes else self.kernels[who].deny
-        if model.recorded and self.step(model, "pending_approval", decide(model.held.id, approver_id="ops")):
-            model.phase, model.has_person = "approved" if yes else "rejected", yes
+        if model.recorded and self.step(model, "pending_approval", decide(model.held.id, approver_id=person)):
+            model.signers.add(person)
+            if not yes:
+                model.phase = "rejected"
+            elif len(model.signers) >= model.quorum:
+                model.phase = "approved"
 
     @rule(seconds=st.sampled_from([40, 99, 100]))
     def expire(self, seconds):
@@ -123,7 +163,8 @@ class Machine(RuleBasedStateMachine):
             self.meet_the_gate(model)
             model.trusted = None
         if model.phase == "approved":
-            model.phase, model.ran = ending, True
+            model.phase, model.ran = ending.replace("declined", "failed"), True
+            model.charged_at = self.time if model.amount and ending != "declined" else None
 
     @rule(which=choices, who=kernels, happened=st.booleans())
     def settle(self, which, who, happened):
@@ -132,6 +173,13 @@ class Machine(RuleBasedStateMachine):
             model, "unknown", self.kernels[who].settle(model.held.id, happened=happened, by="ops")
         ):
             model.phase = "completed" if happened else "failed"
+            model.charged_at = model.charged_at if happened else None
+
+    @rule(who=kernels)
+    def ask_for_too_much(self, who):
+        self.propose(who, "allow", MOST + 1)
+        refused = self.run(self.kernels[who].get(self.models[-1].held.id))
+        assert refused.decision.budgets[0].spent == self.spent() <= MOST
 
     @invariant()
     def phases_and_effects_are_the_models(self):
@@ -141,7 +189,7 @@ class Machine(RuleBasedStateMachine):
         assert [self.effects.count(m.held.id) for m in self.models] == [int(m.ran) for m in self.models]
 
 
-def test_no_order_of_steps_runs_an_action_unapproved_twice_or_unrecorded(store_url):
+def test_no_order_of_steps_runs_an_action_unapproved_twice_unrecorded_or_over_budget(store_url):
     store, effects = Store(store_url), []
     budget = settings(max_examples=15 if store.is_shared else 50, stateful_step_count=30)
     with asyncio.Runner() as runner:

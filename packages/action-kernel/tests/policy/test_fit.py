@@ -73,7 +73,8 @@ def test_the_inputs_that_a_rule_reads_are_in_its_tools_schemas(tools, when, word
 
 def test_an_example_with_a_misspelt_tool_or_input_proves_nothing():
     found = problem(
-        "examples:\n- {tool: issue_refunds, expect: deny}\n- {tool: issue_refund, inputs: {sum: 1}, expect: deny}",
+        "examples:\n- {tool: issue_refunds, expect: deny}\n"
+        "- {tool: issue_refund, inputs: {sum: 1}, expect: deny}",
         strict=True,
     )
     assert (

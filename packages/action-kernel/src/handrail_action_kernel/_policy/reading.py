@@ -152,6 +152,11 @@ def is_glob(name: str) -> bool:
     return any(mark in name for mark in "*?[")
 
 
+def fits_glob(tool: str, glob: str) -> bool:
+    # To compile a pattern is slow, and its plain start rules most tools out.
+    return tool.startswith(re.split(r"[*?\[]", glob)[0]) and fnmatchcase(tool, glob)
+
+
 def names_tool(names: Collection[str], tool: str) -> bool:
     """Whether a ``tools`` list covers a tool."""
-    return tool in names or any(fnmatchcase(tool, name) for name in names if is_glob(name))
+    return tool in names or any(fits_glob(tool, name) for name in names if is_glob(name))

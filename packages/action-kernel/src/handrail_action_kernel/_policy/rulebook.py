@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -18,7 +17,7 @@ from .._store.texts import text_digest
 from .budgets import Budget, read_budgets
 from .document import Node
 from .memories import NOT_FETCHED, Memory, as_variable, memories_read, read_memories
-from .reading import Place, Reader, is_glob, names_tool, read_groups
+from .reading import Place, Reader, fits_glob, is_glob, names_tool, read_groups
 from .rules import VERDICTS, Rule, read_rules
 from .said import listening
 from .variables import MISSING, Unjudged, follow, named_fields, of_call
@@ -219,7 +218,7 @@ class Rulebook:
         return [budget for budget in self.budgets.values() if names is None or budget.id in names]
 
     def _plan(self, tool: str) -> _Plan:
-        positions = {*self._exact.get(tool, ()), *(at for glob, at in self._globs if fnmatchcase(tool, glob))}
+        positions = {*self._exact.get(tool, ()), *(at for glob, at in self._globs if fits_glob(tool, glob))}
         rules = [self.rules[position] for position in sorted(positions)]
         rules.sort(key=lambda rule: -VERDICTS.index(rule.decision.verdict))
         conditions = [rule.condition for rule in rules if rule.condition]
