@@ -16,7 +16,6 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import anyio
-import anyio.from_thread
 import anyio.lowlevel
 
 T = TypeVar("T")
@@ -55,8 +54,10 @@ def start_thread(work: Callable[[], T]) -> Future[T]:
 
 def start_beside_loop(work: Callable[[], T]) -> Future[T]:
     """``start_thread``, for work that may call back into the running loop with ``anyio.from_thread``."""
+    from anyio import from_thread  # Slow to import, and a hook starts no thread.
+
     token = anyio.lowlevel.current_token()
-    thread_state = vars(anyio.from_thread).get("threadlocals", threading.local())
+    thread_state = vars(from_thread).get("threadlocals", threading.local())
 
     def run() -> T:
         thread_state.current_token = token

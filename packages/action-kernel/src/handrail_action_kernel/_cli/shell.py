@@ -41,9 +41,11 @@ class CommandShell:
         parser = argparse.ArgumentParser(prog=self.prog, description=self.description)
         parser.set_defaults(prog=self.prog)
         commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-        for name, (module, summary) in self.commands.items():
+        named = [name for name in argv[:1] if name in self.commands]
+        for name in named or self.commands:  # Only help and errors need the others, and a hook has no time.
+            module, summary = self.commands[name]
             command = commands.add_parser(name, help=summary, description=summary)
-            if list(argv[:1]) == [name]:
+            if named:
                 chosen = import_module(module)
                 chosen.configure(command)
         try:

@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime
 
 import anyio
@@ -82,8 +82,11 @@ class Claim:
         If the caller cannot wait any longer, a thread goes on trying for as long as the process lives. The
         claim stays alive for a tool that is ``still_running``.
         """
+        claimed = self.history.last(on.Claimed)
+        # A host's report can leave a cancelled write to that thread, and a shield would slow a hook's start.
+        shield = nullcontext() if claimed and claimed.handed_off else anyio.CancelScope(shield=True)
         try:
-            with anyio.CancelScope(shield=True):
+            with shield:
                 result = await self._keep_trying(outcome, PATIENCE, join, still_running)
         except BaseException as error:
             if isinstance(error, StoreError) or not isinstance(error, Exception):

@@ -15,7 +15,7 @@ _JOINED_BEFORE = re.compile(r"(?:[-./\\@+~]|\w['’%=&?#*!$^|]+)\Z")
 _JOINED_AFTER = re.compile(r"(?!['’]s\b)[-./\\@+~'’%=&?#*!$^|:]+\w")
 _DIGITS_BEFORE = re.compile(r"\d[,:]\Z")
 _DIGITS_AFTER = re.compile(r",\d")
-_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+_UNSPACED = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"  # Too slow to compile at import.
 
 
 _hearing: ContextVar[tuple[Sequence[str], dict[Any, bool]]] = ContextVar("hearing")
@@ -58,7 +58,7 @@ def _stands_in(text: str, message: str) -> bool:
         end = start + len(text)
         before, after = message[max(0, start - _WIDTH) : start], message[end : end + _WIDTH]
         if text.isascii():  # Some scripts put no space round a foreign word.
-            before, after = _UNSPACED.sub(" ", before), _UNSPACED.sub(" ", after)
+            before, after = re.sub(_UNSPACED, " ", before), re.sub(_UNSPACED, " ", after)
         if not (
             _is_in_word(before[-1:])
             or _is_in_word(after[:1])

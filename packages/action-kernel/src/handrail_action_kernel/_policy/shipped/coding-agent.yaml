@@ -45,7 +45,8 @@ rules:
     reason: That file may hold secrets
 
   - id: keep-the-gate
-    tools: [Write, Edit, MultiEdit, NotebookEdit, "*write_file", "*edit_file", "*move_file", "*create_directory"]
+    tools: [Write, Edit, MultiEdit, NotebookEdit, write_file, edit_file, move_file, create_directory,
+      mcp__*__write_file, mcp__*__edit_file, mcp__*__move_file, mcp__*__create_directory]
     when: >-
       [?inputs.?file_path, ?inputs.?notebook_path, ?inputs.?path, ?inputs.?source, ?inputs.?destination]
         .exists(path, is_gate_file(path) || real_path(path).matches(r'(?i)/\.git(/|$)'))

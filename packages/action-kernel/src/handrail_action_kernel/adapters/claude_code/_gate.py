@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,12 +31,9 @@ class HookGate:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._gate, name)
 
-    async def decide(self, action: Action, facts: Facts) -> Decision:
+    def decide(self, action: Action, facts: Facts) -> Decision | Awaitable[Decision]:
         answer = self._gate.decide(action, facts)
-        decision = await answer if inspect.isawaitable(answer) else answer
-        if decision.verdict == "ask" and decision.expires_in is None:
-            decision = replace(decision, expires_in=ASK_SECONDS)
-        return replace(decision, keep_output=decision.keep_output is True)
+        return _once_decided(answer) if inspect.isawaitable(answer) else _with_defaults(answer)
 
     def reads_said(self, tool: str) -> bool:
         """Whether deciding on the tool takes the user's messages, which are slow to find."""
@@ -45,3 +42,13 @@ class HookGate:
     def remembers(self, tool: str) -> bool:
         """Whether the tool's outcome goes into the policy's memory."""
         return any(book.needs(tool).remembers for book in getattr(self._gate, "rulebooks", ()))
+
+
+async def _once_decided(answer: Awaitable[Decision]) -> Decision:
+    return _with_defaults(await answer)
+
+
+def _with_defaults(decision: Decision) -> Decision:
+    if decision.verdict == "ask" and decision.expires_in is None:
+        decision = replace(decision, expires_in=ASK_SECONDS)
+    return replace(decision, keep_output=decision.keep_output is True)
