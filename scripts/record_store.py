@@ -61,10 +61,21 @@ async def record_actions(shop: Shop) -> None:
 
     handed = kernel.propose(tool="refund", inputs={"order": "A-1", "amount": 20}, key="executing", **WHO)
     await kernel.hand_off(handed)
+    lapsed = kernel.propose(tool="refund", inputs={"order": "A-1", "amount": 21}, key="unreported", **WHO)
+    await kernel.hand_off(lapsed, timeout=0.001, host_decides=True)
+    await asyncio.sleep(0.01)
+    await kernel.get(lapsed.id)
 
     await kernel.call(wire(lose), {}, key="unknown", **WHO)
-    settled = await kernel.call(wire(lose), {}, key="settled", **WHO)
+    settled = await kernel.call(wire(lose), {"to": "bob"}, key="settled", **WHO)
     await kernel.settle(settled.id, happened=True, by="ops")
+
+
+async def record_memory_and_budgets(shop: Shop) -> None:
+    """A vote that is half cast, a memory and a charge."""
+    await shop.treasury.call("refund", {"order": "C-1", "amount": 60}, key="charged", session_id="s", **WHO)
+    large = await shop.treasury.call("refund", {"order": "C-2", "amount": 35}, key="signed", **WHO)
+    await shop.treasury.approve(large.id, approver_id="ops")
 
 
 async def record_runs(shop: Shop) -> None:
@@ -83,6 +94,7 @@ async def record(path: Path) -> tuple[int, str, str]:
     """The format, the dump and the reading."""
     shop = Shop(path)
     await record_actions(shop)
+    await record_memory_and_budgets(shop)
     await record_runs(shop)
     reading = json.dumps(await shop.read(), indent=1, ensure_ascii=False)
     with closing(sqlite3.connect(":memory:")) as copy:
@@ -92,10 +104,11 @@ async def record(path: Path) -> tuple[int, str, str]:
             with closing(sqlite3.connect(path)) as live:
                 live.backup(copy)
 
-        await shop.kernel.call(wire(crash), {}, key="crashed", **WHO)
+        await shop.kernel.call(wire(crash), {"to": "cy"}, key="crashed", **WHO)
         await shop.kernel.aclose()
         # Whenever it is read, the crashed claim has lapsed and the one that was handed off has not.
-        copy.execute("UPDATE handrail_leases SET expires = iif(holder IS NULL, ?, 0)", (FAR_OFF,))
+        statement = "UPDATE handrail_streams SET expires = iif(holder IS NULL, ?, 0) WHERE token IS NOT NULL"
+        copy.execute(statement, (FAR_OFF,))
         [(version,)] = copy.execute("SELECT version FROM handrail_format")
         return version, "\n".join(copy.iterdump()), reading
 

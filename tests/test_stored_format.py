@@ -126,6 +126,25 @@ async def test_open_actions_can_be_finished(shop):
         assert (await kernel.settle(action_id(key, USER), happened=False, by="ops")).phase == "failed"
 
 
+@pytest.mark.parametrize("dump", DUMPS[1:], ids=lambda dump: dump.stem)
+@pytest.mark.parametrize("keys", ["", "k" * 32], ids=["clear", "encrypted"])
+async def test_memories_charges_and_votes_still_count(url, keys, monkeypatch):
+    monkeypatch.setenv("HANDRAIL_STORE_KEYS", keys)
+    if keys:
+        assert run_command(["encrypt", "--store", url]) == 0 and "C-1" not in stored_text(url)
+    shop = Shop(url)
+
+    async def refund(order, amount):
+        inputs = {"order": order, "amount": amount}
+        return await shop.treasury.call("refund", inputs, proposed_by="a", user_id=USER, session_id="s")
+
+    async with shop.kernel:
+        assert (await refund("C-1", 1)).decision.rule == "twice"
+        await shop.treasury.approve(action_id("signed", USER), approver_id="lee")
+        assert (await shop.treasury.advance(action_id("signed", USER))).phase == "completed"
+        assert [(await refund("C-3", amount)).phase for amount in (6, 5)] == ["rejected", "completed"]
+
+
 async def test_everything_reads_as_it_did_once_it_is_encrypted(url, dump, monkeypatch):
     monkeypatch.setenv("HANDRAIL_STORE_KEYS", "k" * 32)
     assert run_command(["encrypt", "--store", url]) == run_command(["audit", "--verify", "--store", url]) == 0
@@ -204,6 +223,14 @@ async def test_a_waiting_approval_outlives_new_wording_but_not_a_new_version(sho
 
     kernel = ActionKernel(lambda action: Decision.ask(), tools=[refund], store=shop.kernel.store)
     assert (await kernel.advance(action_id("approved", USER))).phase == phase
+
+
+async def test_an_export_hides_a_secret_that_a_run_of_format_1_holds_in_clear(tmp_path):
+    quoting = tmp_path / "quoting.sql"
+    quoting.write_text(DUMPS[0].read_text("utf-8").replace("Refund B-1 30", f"Use {PASSWORD}"), "utf-8")
+    async with Ledger(restore(quoting, tmp_path / "store.db")) as ledger:
+        export = json.dumps(await ledger.store.export_user(USER))
+    assert "Use [redacted]" in export and PASSWORD not in export
 
 
 def test_a_changed_store_is_noticed(dump, tmp_path):

@@ -1,17 +1,19 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["handrail-action-kernel"]
+# dependencies = ["handrail-action-kernel[encryption]"]
 #
 # [tool.uv.sources]
 # handrail-action-kernel = { path = "../../packages/action-kernel", editable = true }
 # ///
-"""The cost of a whole ``call`` on a SQLite file, new and full, beside two bare synced commits.
+"""The cost of a whole ``call`` on a SQLite file, new, full and encrypted, beside two bare synced commits.
 
 The stores go in ``--folder``, whose disk decides what a sync costs. A million actions take about 2 GB.
 """
 
 import argparse
 import itertools
+import os
+import secrets
 import sqlite3
 import statistics
 import tempfile
@@ -19,6 +21,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 import anyio
 
@@ -65,17 +68,30 @@ async def fill(path: Path, actions: int) -> None:
     await gated(path)()
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.execute("PRAGMA cache_size = -200000")
+        own = {"id": "i", "name": "'action/' || lower(hex(randomblob(12)))", "user_id": "'u-' || (i % 1000)"}
         connection.execute(
             "WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < ?) "
-            "INSERT INTO handrail_streams SELECT i, 'action/' || lower(hex(randomblob(12))), "
-            "'u-' || (i % 1000), seq, hash, phase, tool, labels FROM n, handrail_streams WHERE id = 1",
+            f"INSERT INTO handrail_streams SELECT {columns(connection, 'streams', own)} "
+            "FROM n, handrail_streams model WHERE model.id = 1",
             (actions,),
         )
+        own = {"id": "NULL", "stream_id": "s.id", "user_id": "s.user_id"}
         connection.execute(
-            "INSERT INTO handrail_events SELECT NULL, s.id, e.seq, type, at, actor, s.user_id, e.hash, data, "
-            "sealed FROM handrail_streams s CROSS JOIN (SELECT * FROM handrail_events LIMIT 100) e "
+            f"INSERT INTO handrail_events SELECT {columns(connection, 'events', own)} "
+            "FROM handrail_streams s CROSS JOIN (SELECT * FROM handrail_events LIMIT 100) model "
             "WHERE s.id > 1"
         )
+
+
+def columns(connection: sqlite3.Connection, table: str, own: dict[str, str]) -> str:
+    """A table's columns as the row ``model`` has them, but for those in ``own``."""
+    names = [row[1] for row in connection.execute(f"PRAGMA table_info(handrail_{table})")]
+    return ", ".join(own.get(name, f"model.{name}") for name in names)
+
+
+def encrypted(path: Path) -> Job:
+    with patch.dict(os.environ, HANDRAIL_STORE_KEYS=secrets.token_urlsafe(32)):
+        return gated(path)
 
 
 async def measure(folder: Path, actions: int) -> dict[str, list[float]]:
@@ -84,6 +100,7 @@ async def measure(folder: Path, actions: int) -> dict[str, list[float]]:
         "Two bare synced commits": bare(folder / "bare.db"),
         "A call, new store": gated(folder / "new.db"),
         f"A call, {actions:,} actions stored": gated(folder / "full.db"),
+        "A call, encrypted store": encrypted(folder / "encrypted.db"),
     }
     rounds = {name: [] for name in jobs}
     for _ in range(10 + ROUNDS):  # The first ten let each write-ahead log grow to its steady size.

@@ -37,6 +37,16 @@ rules:
   - {id: passwords, tools: [set_password], decision: ask}
   - {id: brief, tools: [refund], when: "inputs.order == 'brief'", decision: ask, expires_in: 1m}
 """
+TREASURY = """
+default: allow
+remember:
+  refunded: {tools: [refund], key: inputs.order, value: result.refunded}
+budgets:
+  - {id: refunds, tools: [refund], amount: inputs.amount, by: user_id, max: 100}
+rules:
+  - {id: twice, tools: [refund], when: "inputs.order in memory.refunded", decision: deny}
+  - {id: two-people, tools: [refund], when: "inputs.order == 'C-2'", decision: ask, quorum: 2}
+"""
 
 
 class Shop:
@@ -62,6 +72,7 @@ class Shop:
         policy = Policy.from_yaml(POLICY)
         self.kernel = ActionKernel(policy, tools=[refund, set_password], store=store, clock=clock)
         self.store = self.kernel.store
+        self.treasury = ActionKernel(Policy.from_yaml(TREASURY), tools=[refund], store=self.store)
         self.connectors = ConnectorRegistry(
             [Connector(name="crm", base_url=crm, auth=BearerToken())], keys=[TOKEN_KEY]
         )

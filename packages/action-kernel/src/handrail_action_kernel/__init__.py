@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from ._builtin_tools.files import write_file as write_file
     from ._cli import GATE_COMMANDS as GATE_COMMANDS
     from ._cli import run_command as run_command
+    from ._cli.prune import PruneCommand as PruneCommand
     from ._cli.shell import CommandShell as CommandShell
     from ._execute.runtime import Runtime as Runtime
     from ._gate.combining import strictest as strictest
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from ._kernel import ActionKernel as ActionKernel
     from ._ledger.approving import Approval as Approval
     from ._ledger.ledger import Ledger as Ledger
+    from ._ledger.prune import Pruning as Pruning
     from ._ledger.watching import Changes as Changes
     from ._policy import Policy as Policy
     from ._policy import PolicyError as PolicyError
@@ -133,7 +135,9 @@ _EXPORTS = {
     "PolicyError": "_policy",
     "Precondition": "_actions.contract",
     "Profile": "_actions.contract",
+    "PruneCommand": "_cli.prune",
     "PrunedError": "_store.errors",
+    "Pruning": "_ledger.prune",
     "Query": "_store.query",
     "Reader": "_store.transaction",
     "Record": "_store.rows",

@@ -128,6 +128,19 @@ async def test_every_writer_gives_up_on_a_locked_file_in_time(store, monkeypatch
     assert all("stayed locked" in str(error) for error in errors)
 
 
+async def test_a_writer_keeps_its_place_while_the_others_are_getting_through(store, monkeypatch):
+    await store.put("notes", "k", 0, expected_version=0)
+    monkeypatch.setattr(sqlite, "PATIENCE", 0.1)
+    with connect(store.url) as other:
+        other.execute("BEGIN IMMEDIATE")
+        write = asyncio.ensure_future(store.put("notes", "k", 1, expected_version=1))
+        for number in range(1, 500):
+            os.utime(f"{store.path}-wal", ns=(number, number))  # As another writer's commit does.
+            time.sleep(0.0005)
+            await asyncio.sleep(0)
+    assert (await write).value == 1
+
+
 async def test_a_write_waits_for_a_store_that_is_briefly_full(store, monkeypatch):
     await store.view(lambda reader: reader.sql.rows("PRAGMA max_page_count = 1"))
     write = asyncio.ensure_future(store.put("files", "a", "x" * 100_000, expected_version=0))

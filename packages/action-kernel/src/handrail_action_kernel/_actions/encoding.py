@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from .._base.json import dumps, parse
+from .._base.redaction import hidden_texts
 from . import events as on
 from .action import shown_contract, shown_decision
 from .contract import ActionContract, Precondition
 from .decision import Decision
 from .declaration import Declaration
 from .events import ActionEvent, Inputs
-from .masking import hidden_texts
 from .secrets import redact
 
 Json = dict[str, Any]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from .._base.json import canonical
 from .._base.patterns import matches
+from .._base.redaction import REDACTED
 from .references import NOWHERE, resolve
-from .secrets import REDACTED
 
 
 def marks_secrets(schema: Any) -> bool:
@@ -44,18 +44,6 @@ def mask_equal(value: Any, secrets: list[Any]) -> Any:
         return [hide(inner) for inner in item]
 
     return hide(value)
-
-
-def hidden_texts(real: Any, shown: Any) -> Iterator[str]:
-    """The text of every value in ``real`` that ``shown`` hides."""
-    if isinstance(real, dict):
-        for key, item in real.items():
-            yield from hidden_texts(item, shown.get(key) if isinstance(shown, dict) else shown)
-    elif isinstance(real, list):
-        for index, item in enumerate(real):
-            yield from hidden_texts(item, shown[index] if isinstance(shown, list) else shown)
-    elif shown == REDACTED and real not in ("", None, REDACTED) and not isinstance(real, bool):
-        yield str(real)
 
 
 def _is_secret(schema: Mapping[str, Any]) -> bool:

@@ -16,6 +16,7 @@ _COMMANDS = {
     "copy": ("copy", "Copy a whole store into an empty one."),
     "backup": ("backup", "Save a store, even one in use, to a new SQLite file."),
     "encrypt": ("encrypt", "Encrypt all of a store under the first of HANDRAIL_STORE_KEYS."),
+    "prune": ("prune", "Remove finished actions that are older than an age."),
     "init": ("init", "Write a starting policy."),
     "check": ("check", "Load a policy and run its examples."),
     "explain": ("explain", "Show which rules decide a call."),

@@ -84,14 +84,19 @@ def rulebooks_of(gate: object) -> Sequence[Tracked]:
     return getattr(gate, "rulebooks", ())
 
 
+def owner_named(user_id: str | None, kind: str, id: str) -> str:
+    """The owner of the memory of a ``"session"`` or a ``"run"``."""
+    return dumps([user_id, kind, id])
+
+
 def owner_of(action: Action, per: str) -> str:
     """Whose memory a call shares. A missing session widens that, so that nothing is forgotten."""
     if per == "all":
         return "all"
     if per == "session" and action.session_id is not None:
-        return dumps([action.user_id, "session", action.session_id])
+        return owner_named(action.user_id, "session", action.session_id)
     if per == "session" and action.run_id is not None:
-        return dumps([action.user_id, "run", action.run_id])
+        return owner_named(action.user_id, "run", action.run_id)
     return dumps([action.user_id])
 
 

@@ -71,11 +71,14 @@ async def still_running(histories: Histories, history: History) -> str | None:
 def _in_the_way(reader: Reader, history: History) -> list[Listed]:
     if not must_not_repeat(history):
         return []
+    digest = digest_of_inputs(history)
+    if not reader.has_doubt(digest):
+        return []
     call = history.proposal
     query = Query(
         tool=history.declaration.name,
         user_id=call.user_id,
-        digest=digest_of_inputs(history),
+        digest=digest,
         doubt=True,
         phases=() if call.session_id or call.run_id else ("executing", "unknown"),
     )

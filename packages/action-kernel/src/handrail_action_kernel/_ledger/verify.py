@@ -124,8 +124,8 @@ def _check_stream(
 def _checked_header(sql: Sql, previous: str, stored: EventRow, *, is_old: bool) -> dict[str, Any]:
     """The header of an event whose hash, secret values and texts are as they were written."""
     row = chain.decrypted(sql.cipher, stored)
-    link = chain.format_1_link if is_old else chain.link
-    if row.hash != link(previous, row) or (is_old and (row.header or row.salt)):
+    hash_of = chain.format_1_hash_of if is_old else chain.hash_of
+    if row.hash != hash_of(previous, row) or (is_old and (row.header or row.salt)):
         raise _Fault(f"event {row.seq} was changed")
     if stored.digest not in (None, chain.digest_of(f"{row.salt}{row.data}")):
         raise _Fault(f"event {row.seq} was changed")
@@ -147,7 +147,7 @@ def _unopened_header(previous: str, row: EventRow, *, is_old: bool) -> dict[str,
     """The header of an event that needs a key. An encrypted one of format 1 shows nothing without it."""
     if is_old:
         return None
-    if row.hash != chain.link(previous, row) or not (row.salt or row.data.startswith(MARK)):
+    if row.hash != chain.hash_of(previous, row) or not (row.salt or row.data.startswith(MARK)):
         raise _Fault(f"event {row.seq} was changed")
     return dict(parse(row.header or "{}"))
 

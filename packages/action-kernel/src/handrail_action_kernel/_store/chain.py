@@ -40,6 +40,8 @@ class EventRow(NamedTuple):
 STORED = EventRow._fields[1:-1]
 SELECTED = ", ".join(["s.name", *(f"e.{column}" for column in EventRow._fields[1:])])
 """What gives an ``EventRow``, from the streams ``s`` and the events ``e``."""
+Start = tuple[str, int, str, str, str | None, str | None]
+"""The fields of an ``EventRow`` before its hash."""
 WIDTH = len(EventRow._fields)
 
 
@@ -56,22 +58,27 @@ def seal(values: Mapping[str, Any]) -> str:
     return encode({"": new_salt(), **values})
 
 
-def link(previous: str, row: EventRow) -> str:
+def link(previous: str, start: Start, header: str | None, digest: str | None) -> str:
     """The hash of an event, after the hash before it: of its clear header and its body's salted digest."""
-    digest = digest_of(row.salt + row.data) if row.salt else row.digest
-    return digest_of(f'[{_fields(previous, row)},{row.header or "null"},"{digest}"]')
+    return sha256(f'[{_fields(previous, start)},{header or "null"},"{digest}"]'.encode()).hexdigest()
 
 
-def format_1_link(previous: str, row: EventRow) -> str:
+def hash_of(previous: str, row: EventRow) -> str:
+    """The hash that a stored event should have. It takes no key."""
+    return link(previous, row[:6], row.header, digest_of(row.salt + row.data) if row.salt else row.digest)
+
+
+def format_1_hash_of(previous: str, row: EventRow) -> str:
     """The hash of an event of format 1, which covers the body itself."""
-    return digest_of(f"[{_fields(previous, row)}]{row.data}")
+    return digest_of(f"[{_fields(previous, row[:6])}]{row.data}")
 
 
-def _fields(previous: str, row: EventRow) -> str:
+def _fields(previous: str, start: Start) -> str:
     # The same text as `dumps` gives, in a third of the time.
-    actor = "null" if row.actor is None else quote(row.actor)
-    user_id = "null" if row.user_id is None else quote(row.user_id)
-    return f'"{previous}",{quote(row.stream)},{row.seq},{quote(row.type)},{quote(row.at)},{actor},{user_id}'
+    stream, seq, type, at, by, user_id = start
+    actor = "null" if by is None else quote(by)
+    owner = "null" if user_id is None else quote(user_id)
+    return f'"{previous}",{quote(stream)},{seq},{quote(type)},{quote(at)},{actor},{owner}'
 
 
 def encrypted(cipher: Cipher, row: EventRow) -> EventRow:

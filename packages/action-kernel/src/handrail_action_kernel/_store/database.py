@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .cipher import Cipher
@@ -108,11 +109,19 @@ def marks(values: Sized) -> str:
     return ",".join("?" * len(values))
 
 
-def insert_all(sql: Sql, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+def in_batches(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
+    """``values`` in parts that fit into one statement."""
+    for start in range(0, len(values), size):
+        yield values[start : start + size]
+
+
+def insert_all(sql: Sql, table: str, columns: tuple[str, ...], rows: Sequence[Sequence[Any]]) -> None:
     """Insert ``rows`` in their order, with as few statements as SQLite's limit on parameters allows."""
-    size = 999 // len(columns)
-    for start in range(0, len(rows), size):
-        some = rows[start : start + size]
-        places = ",".join([f"({marks(columns)})"] * len(some))
-        values = [value for row in some for value in row]
-        sql.change(f"INSERT INTO handrail_{table} ({', '.join(columns)}) VALUES {places}", values)
+    for some in in_batches(rows, 999 // len(columns)):
+        sql.change(_insert(table, columns, len(some)), [value for row in some for value in row])
+
+
+@lru_cache(256)
+def _insert(table: str, columns: tuple[str, ...], count: int) -> str:
+    places = ",".join([f"({marks(columns)})"] * count)
+    return f"INSERT INTO handrail_{table} ({', '.join(columns)}) VALUES {places}"

@@ -111,6 +111,7 @@ def upgrade(sql: Sql) -> None:
         _list(sql, heads)
         after = heads[-1][0]
     sql.change("DELETE FROM handrail_leases WHERE substr(name, 1, ?) = ?", (len(ACTIONS), ACTIONS))
+    sql.change("DELETE FROM handrail_records WHERE space = 'run'")  # They listed the runs.
     sql.change("DROP TABLE handrail_old_streams")
     sql.continue_ids("handrail_streams")
 

@@ -38,6 +38,7 @@ class Listing(NamedTuple):
 
 
 FIELDS = Listing._fields[:-1]
+_LISTED = frozenset(FIELDS)
 COLUMNS = ("kind", *FIELDS, "created_at", "updated_at", "decided_at")
 """The columns of a stream's row that its headers add up to."""
 
@@ -103,15 +104,16 @@ class Changes:
     actors: list[Actor] = field(default_factory=list)
 
     def add(self, stream: str, seq: int, at: str, by: str | None, header: Mapping[str, Any]) -> None:
+        columns = self.columns
         if seq == 1:
-            self.columns["kind"] = stream.partition("/")[0][:100]
-            self.columns["created_at"] = self.columns["updated_at"] = at
+            columns["kind"] = stream.partition("/")[0][:100]
+            columns["created_at"] = columns["updated_at"] = at
         for name, value in header.items():
-            if name in FIELDS:
-                self.columns[name] = value or None
-                self.columns["updated_at"] = at
+            if name in _LISTED:
+                columns[name] = value or None
+                columns["updated_at"] = at
         if "labels" in header:
             self.labels.update(label(name, value) for name, value in header["labels"].items())
         if header.get("decision"):
-            self.columns["decided_at"] = at
+            columns["decided_at"] = at
             self.actors.append(Actor(seq, by, header["decision"], at))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from .database import Sql, marks
+from .database import Sql, in_batches, marks
 from .listing import COLUMNS
 from .rows import stamp
 
@@ -13,18 +13,31 @@ _CLEARED = (*(name for name in COLUMNS if name not in ("phase", "digest")), "use
 _KEYED = "(key IS NOT NULL OR (format_1_events > 0 AND kind = 'run' AND parent IS NULL))"
 
 
-def remove(sql: Sql, ids: Sequence[int]) -> None:
-    """Delete the streams, whose rows the caller has locked. A keyed one leaves a tombstone."""
-    for start in range(0, len(ids), 500):
-        some = ids[start : start + 500]
+def lock(sql: Sql, ids: Sequence[int]) -> dict[int, int]:
+    """Keep streams from changing during this transaction, and give the length of each."""
+    query = "SELECT id, seq FROM handrail_streams WHERE id IN ({}) AND pruned_at IS NULL ORDER BY id"
+    found = [sql.rows(query.format(marks(some)) + sql.for_update, some) for some in in_batches(sorted(ids))]
+    return {stream_id: seq for rows in found for stream_id, seq in rows}
+
+
+def remove(
+    sql: Sql, ids: Sequence[int], *, keyless: Sequence[int] = (), phases: Mapping[int, str] | None = None
+) -> None:
+    """Delete the streams, which the caller has locked.
+
+    One that has a key, and is not among ``keyless``, leaves a tombstone with its phase or that in ``phases``.
+    """
+    for some in in_batches(keyless):
+        sql.change(f"DELETE FROM handrail_streams WHERE id IN ({marks(some)})", some)
+    cleared = ", ".join(f"{name} = NULL" for name in _CLEARED)
+    for some in in_batches(ids):
+        among = f"IN ({marks(some)})"
         for table in ("events", "labels", "actors"):
-            sql.change(f"DELETE FROM handrail_{table} WHERE stream_id IN ({marks(some)})", some)
-        sql.change(f"DELETE FROM handrail_streams WHERE id IN ({marks(some)}) AND {_KEYED} IS NOT TRUE", some)
-        cleared = ", ".join(f"{name} = NULL" for name in _CLEARED)
-        sql.change(
-            f"UPDATE handrail_streams SET pruned_at = ?, {cleared} WHERE id IN ({marks(some)})",
-            (stamp(), *some),
-        )
+            sql.change(f"DELETE FROM handrail_{table} WHERE stream_id {among}", some)
+        sql.change(f"DELETE FROM handrail_streams WHERE id {among} AND {_KEYED} IS NOT TRUE", some)
+        sql.change(f"UPDATE handrail_streams SET pruned_at = ?, {cleared} WHERE id {among}", (stamp(), *some))
+    for stream_id, phase in (phases or {}).items():
+        sql.change("UPDATE handrail_streams SET phase = ? WHERE id = ?", (phase, stream_id))
 
 
 def remove_user(sql: Sql, user_id: str) -> None:

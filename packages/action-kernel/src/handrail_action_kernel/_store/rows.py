@@ -12,6 +12,7 @@ from .._base.json import dumps, parse
 from .listing import Listing
 
 MAX_NAME_BYTES = 2000
+_SURELY_FITS = MAX_NAME_BYTES // 4
 MAX_INDEXED_BYTES = 2600  # What one entry of a Postgres index can hold.
 MAX_VALUE_BYTES = 256_000_000
 
@@ -105,12 +106,14 @@ def stamp(moment: datetime | None = None) -> str:
 
 def check_names(**names: str | None) -> None:
     """Refuse, alike in both dialects, a name that one of them could not index."""
-    _check_lengths(names, MAX_NAME_BYTES)
+    for name in names.values():
+        if name is not None and not (type(name) is str and len(name) <= _SURELY_FITS and name.isprintable()):
+            _check_lengths(names, MAX_NAME_BYTES)
 
 
 def _check_lengths(names: Mapping[str, str | None], limit: int) -> None:
     for what, name in names.items():
-        if name is None or (type(name) is str and len(name) <= limit // 4 and name.isprintable()):
+        if name is None:
             continue
         if not isinstance(name, str):
             raise StoreError(f"{what} must be text, not {type(name).__name__}. Pass str({what}).")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from itertools import islice
@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from .._base.errors import StoreError
 from .chain import SELECTED, WIDTH, EventRow, to_event
-from .database import Sql, marks
+from .database import Sql, in_batches, marks
 from .errors import DamagedError, damaged
 from .holder import is_dead, this_process
 from .listing import FIELDS, indexable, label
@@ -48,7 +48,7 @@ _NARROWEST = (
     "user_id",
     "tool",
 )
-_ENDED = {"completed", "failed", "rejected", "expired", "unreported", "cancelled"}
+_ENDED = {"completed", "failed", "rejected", "expired", "unreported", "cancelled", "limit_reached"}
 _BATCH = 500
 
 
@@ -77,16 +77,33 @@ def head(sql: Sql, stream: str) -> Listed | None:
     return _to_listed(dict(zip(_COLUMNS, found[0], strict=True)), is_dead) if found else None
 
 
+def heads(sql: Sql, column: Literal["name", "run_id", "parent"], values: Sequence[str]) -> list[Listed]:
+    """The rows of the streams that have one of ``values`` in a column. No tombstone is among them."""
+    found = []
+    for some in in_batches(values):
+        statement = f"{_select(sql)} FROM handrail_streams WHERE {column} IN ({marks(some)})"
+        found += sql.rows(f"{statement} AND pruned_at IS NULL", some)
+    return _readable([dict(zip(_COLUMNS, row, strict=True)) for row in found], cache(is_dead))
+
+
+def has_doubt(sql: Sql, digest: str) -> bool:
+    """False if a search for such inputs with ``doubt`` would surely find nothing. It costs far less."""
+    statement = f"SELECT 1 FROM handrail_streams WHERE digest = ? AND {_in_doubt(sql)} LIMIT 1"
+    return bool(sql.rows(statement, (keyed(sql, digest), this_process())))
+
+
+def _in_doubt(sql: Sql) -> str:
+    """Its parameter names this process, whose calls in flight are left out at once."""
+    return (
+        f"doubt IS NOT NULL AND (phase <> 'executing' OR coalesce(holder, '') <> ? OR expires <= {sql.now})"
+    )
+
+
 def search(sql: Sql, query: Query, limit: int, cursor: str | None) -> Page:
     """A page of the streams that fit. Its cost does not grow with the number of other pages."""
     gone = cache(is_dead)
     rows = list(islice(_matches(sql, query, limit + 1, cursor, gone), limit + 1))
-    page = []
-    for row in rows[:limit]:
-        try:
-            page.append(_to_listed(row, gone))
-        except DamagedError as error:
-            logger.warning("%s It is left out.", error)
+    page = _readable(rows[:limit], gone)
     return Page(page, _cursor(query, rows[limit - 1]) if 0 < limit < len(rows) else None)
 
 
@@ -204,11 +221,7 @@ def _where(sql: Sql, query: Query, equal: Mapping[str, str | None], indexed: str
         else:
             where.add(f"{column} = ?", value)
     if query.doubt:
-        where.add(
-            "doubt IS NOT NULL AND (phase <> 'executing' OR coalesce(holder, '') <> ? "
-            f"OR expires <= {sql.now})",
-            this_process(),
-        )
+        where.add(_in_doubt(sql), this_process())
     for name, text in (query.labels or {}).items():
         where.add("id IN (SELECT stream_id FROM handrail_labels WHERE label = ?)", label(name, text))
     where.add_time("created_at >= ?", query.since)
@@ -250,9 +263,7 @@ def _add_word(where: _Where, word: str) -> None:
 def _searchable(sql: Sql, rows: list[Row]) -> dict[str, str]:
     """For each stream, the text in which words are looked for. Sealed values are no part of it."""
     texts = {row["name"]: "\n".join(row[name] or "" for name in _NAMES[1:]) for row in rows}
-    ids = [row["id"] for row in rows]
-    for start in range(0, len(ids), _BATCH):
-        some = ids[start : start + _BATCH]
+    for some in in_batches([row["id"] for row in rows]):
         statement = (
             f"SELECT {SELECTED} FROM handrail_streams s JOIN handrail_events e ON e.stream_id = s.id "
             f"WHERE s.id IN ({marks(some)}) AND e.seq = 1"
@@ -274,6 +285,16 @@ def _leaves(value: Any) -> Iterator[str]:
             yield from _leaves(item)
     elif value is not None:
         yield str(value)
+
+
+def _readable(rows: list[Row], gone: Callable[[str | None], bool]) -> list[Listed]:
+    found = []
+    for row in rows:
+        try:
+            found.append(_to_listed(row, gone))
+        except DamagedError as error:
+            logger.warning("%s It is left out.", error)
+    return found
 
 
 def _to_listed(row: Row, gone: Callable[[str | None], bool]) -> Listed:

@@ -29,6 +29,7 @@ _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
 # A connection that was opened while the file was read-only, say, would stay so.
 _NEEDS_REOPENING = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR)
+_LONGEST_QUEUE = 300.0
 _CLEARING_SECONDS = 2.0
 
 
@@ -43,6 +44,8 @@ class SqliteDatabase:
         self._connection: SqliteConnection | None = None
         self._for_threads: SqliteDatabase | None = None
         self._queue: RunVar[anyio.Lock] = RunVar("handrail_sqlite")
+        self._log = f"{os.path.realpath(path)}-wal" if path else ""
+        self._written, self._written_at = 0, time.monotonic()
         with _opening:
             _databases.add(self)
 
@@ -113,14 +116,30 @@ class SqliteDatabase:
             await anyio.sleep(next(waits))
 
     def _check_patience(self, began: float, busy: Busy, verb: str) -> None:
-        if time.monotonic() - began <= PATIENCE:
-            return
+        waited = time.monotonic() - began
         if busy.args:
-            raise self._failure(verb, busy.args[0]) from None
-        raise StoreError(
-            f"The store {self.name} stayed locked for {PATIENCE:g} s. "
-            "End the transaction that another process holds open on it."
-        ) from None
+            if waited > PATIENCE:
+                raise self._failure(verb, busy.args[0]) from None
+        elif min(waited, self._quiet_for()) > PATIENCE:
+            raise StoreError(
+                f"The store {self.name} stayed locked for {PATIENCE:g} s. "
+                "End the transaction that another process holds open on it."
+            ) from None
+        elif waited > _LONGEST_QUEUE:
+            raise StoreError(
+                f"The store {self.name} was busy with other writers for {_LONGEST_QUEUE:g} s. "
+                "Run fewer processes on it, or move to Postgres."
+            ) from None
+
+    def _quiet_for(self) -> float:
+        """For how long nobody has been seen to write. While others do, the line is moving."""
+        try:
+            written = os.stat(self._log).st_mtime_ns
+        except OSError:
+            written = 0
+        if written != self._written:
+            self._written, self._written_at = written, time.monotonic()
+        return time.monotonic() - self._written_at
 
     def _attempt(self, step: Callable[[SqliteConnection], T], verb: str, wait: float) -> T:
         """Raises ``Busy`` if the database is locked or has no room, which may both soon pass."""

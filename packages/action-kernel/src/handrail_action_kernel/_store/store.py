@@ -14,9 +14,10 @@ import anyio
 
 from .._base.errors import StoreError
 from .._base.threads import in_background, in_thread
-from . import leases, records, secret
+from . import leases, secret
 from .cipher import Cipher
 from .database import Database, Sql, T
+from .export import export_user
 from .location import locate
 from .removal import remove_user
 from .rows import Event, Lease, Record, check_names
@@ -198,19 +199,7 @@ class Store:
     async def export_user(self, user_id: str) -> dict[str, Any]:
         """All of a user's ``streams``, actions among them, and ``records``, as JSON, secrets redacted."""
         _check_user(user_id)
-
-        def export(reader: Reader) -> dict[str, Any]:
-            sql = reader.sql
-            sql.snapshot()
-            owned = sql.rows("SELECT name FROM handrail_streams WHERE user_id = ? ORDER BY id", (user_id,))
-            found = reader.read_many(name for (name,) in owned)
-            return {
-                "user_id": user_id,
-                "streams": {name: [event.to_json() for event in events] for name, events in found.items()},
-                "records": [record.to_json() for record in records.find(sql, {"user_id": user_id})],
-            }
-
-        return await in_thread(lambda: self.view_sync(export))
+        return await in_thread(lambda: self.view_sync(lambda reader: export_user(reader, user_id)))
 
     async def delete_user(self, user_id: str) -> None:
         """Delete all of a user's streams, actions and records. Their keys still repeat nothing."""

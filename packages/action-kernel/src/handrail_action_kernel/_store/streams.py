@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from .._base.errors import ConflictError
 from . import leases, records
-from .chain import SELECTED, WIDTH, EventRow, link, to_event
-from .database import Head, Sql, insert_all, marks
+from .chain import SELECTED, WIDTH, EventRow, digest_of, link, to_event
+from .database import Head, Sql, in_batches, insert_all, marks
 from .errors import DamagedError, PrunedError, RecordExistsError, damaged
 from .holder import this_process
 from .listing import Actor, Changes
@@ -115,12 +115,12 @@ def _locked_head(sql: Sql, write: Append) -> Head:
 def _chain(write: Append, head: Head) -> tuple[list[EventRow], Changes]:
     owner = write.user_id if head.user_id is None else head.user_id
     rows, changes, previous = [], Changes(), head.hash
-    for seq, draft in enumerate(write.drafts, head.seq + 1):
-        start = (write.stream, seq, draft.type, draft.at, draft.by, owner)
-        rest = (draft.header_text, draft.data, draft.sealed, draft.salt)
-        previous = link(previous, EventRow(*start, "", *rest))
-        rows.append(EventRow(*start, previous, *rest))
-        changes.add(write.stream, seq, draft.at, draft.by, draft.header)
+    for seq, (type, at, by, header, header_text, data, sealed, salt) in enumerate(write.drafts, head.seq + 1):
+        start = (write.stream, seq, type, at, by, owner)
+        previous = link(previous, start, header_text, digest_of(salt + data))
+        rows.append(EventRow._make((*start, previous, header_text, data, sealed, salt, None, 0)))
+        if header or seq == 1:
+            changes.add(write.stream, seq, at, by, header)
     return rows, changes
 
 
@@ -222,8 +222,7 @@ def read(sql: Sql, stream: str, after: int = 0) -> list[Event]:
 def read_many(sql: Sql, names: Sequence[str]) -> dict[str, list[Event]]:
     """The events of those streams that exist and can be read, in the order of ``names``."""
     whole = {}
-    for start in range(0, len(names), 500):
-        some = names[start : start + 500]
+    for some in in_batches(names):
         found = sql.rows(_select(f"s.name IN ({marks(some)})"), (0, *some))
         for name, rows in groupby(found, key=lambda row: row[0]):
             try:

@@ -47,6 +47,10 @@ class Reader:
             self._flush()
         return search.search(self.sql, query, max(limit, 0), cursor)
 
+    def has_doubt(self, digest: str) -> bool:
+        """False if a search for this ``digest`` with ``doubt`` would surely find nothing."""
+        return search.has_doubt(self.sql, digest)
+
     def count(self, query: Query) -> int:
         """How many streams fit."""
         self._flush()
@@ -201,15 +205,10 @@ class Transaction(Reader):
             header["sealed"] = chain.digest_of(sealed)
         if event.texts:
             header["texts"] = [self._keep(text) for text in event.texts]
+        header_text = dumps(header) if header else None
+        data = encode(dict(event.data))
         return streams.Draft(
-            type=event.type,
-            at=stamp(event.at),
-            by=by,
-            header=header,
-            header_text=dumps(header) if header else None,
-            data=encode(dict(event.data)),
-            sealed=sealed,
-            salt=chain.new_salt(),
+            event.type, stamp(event.at), by, header, header_text, data, sealed, chain.new_salt()
         )
 
     def _keep(self, text: str) -> str:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import argparse
 import io
 import logging
 import os
 import re
 import sys
-from importlib import import_module
 
 from handrail._base.errors import HandrailError
-from handrail_action_kernel import KernelError, printable, run_command
+from handrail_action_kernel import GATE_COMMANDS, CommandShell, KernelError, printable
 
 # Name -> help. Each is a module here, with configure(parser) and run(args); only the chosen one is imported.
 _COMMANDS = {
@@ -25,13 +23,10 @@ _COMMANDS = {
     "audit": "Show who decided what in a run.",
     "serve": "Open the inbox, a page on which people decide what waits.",
     "worker": "Carry out an agent folder's runs, as one of a fleet.",
+    "prune": "Remove finished runs, sessions and actions that are older than an age.",
 }
-_KERNEL_COMMANDS = {
-    "pending": "List the actions that wait for a person.",
-    "approve": "Approve a pending action.",
-    "deny": "Deny a pending action.",
-    "settle": "Say whether an action with an unknown outcome happened.",
-}
+_MODULES = {"continue": "continue_run"}
+_KERNEL_COMMANDS = ("pending", "approve", "deny", "settle")
 # All but line breaks, tabs, typographic spaces, and the joiners that emoji and Persian are written with.
 _NOT_LAYOUT = re.compile(r"[^\n\t\xa0\u2000-\u200a\u200c\u200d\u202f\u205f\u3000]+")
 
@@ -44,21 +39,6 @@ def lines(text: str) -> str:
 class _Warnings(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return f"handrail: {lines(record.getMessage())}"
-
-
-def _run(argv: list[str]) -> int:
-    name = argv[0] if argv else ""
-    if name in _KERNEL_COMMANDS:
-        return run_command(argv, prog="handrail")
-    parser = argparse.ArgumentParser(prog="handrail", description="Run agents whose tool calls are gated.")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for each, summary in {**_COMMANDS, **_KERNEL_COMMANDS}.items():
-        command = commands.add_parser(each, help=summary, description=summary)
-        if each == name:
-            chosen = import_module(f"{__name__}.{'continue_run' if name == 'continue' else name}")
-            chosen.configure(command)
-    args = parser.parse_args(argv)
-    return int(chosen.run(args))
 
 
 def _prepare_streams() -> None:
@@ -75,26 +55,17 @@ def main(argv: list[str] | None = None) -> int:
     handler = logging.StreamHandler()
     handler.setFormatter(_Warnings())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    try:
-        status = _run(sys.argv[1:] if argv is None else argv)
-        sys.stdout.flush()
-    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except KeyboardInterrupt as error:
-        _report("Interrupted.", error)
-        return 130
-    except Exception as error:
-        from handrail_templates import TemplateError
-
-        if not isinstance(error, HandrailError | KernelError | TemplateError | OSError):
-            raise
-        _report(str(error), error)
-        return 1
-    return status
+    commands = {name: (f"{__name__}.{_MODULES.get(name, name)}", help) for name, help in _COMMANDS.items()}
+    commands |= {name: GATE_COMMANDS[name] for name in _KERNEL_COMMANDS}
+    return CommandShell("handrail", "Run agents whose tool calls are gated.", commands, _explain).main(argv)
 
 
-def _report(message: str, error: BaseException) -> None:
+def _explain(error: BaseException) -> str | None:
+    from handrail_templates import TemplateError
+
+    if not isinstance(error, HandrailError | KernelError | TemplateError | OSError | KeyboardInterrupt):
+        return None
     sys.stdout.flush()
+    message = "Interrupted." if isinstance(error, KeyboardInterrupt) else str(error)
     hints = [note for note in getattr(error, "__notes__", ()) if "handrail " in note]
-    print(lines("\n".join([f"handrail: {message}", *hints])), file=sys.stderr)
+    return lines("\n".join([message, *hints]))

@@ -27,7 +27,7 @@ from handrail_action_kernel import (
 )
 
 MAX_REQUESTS = 1_000
-_SPACE = "code_request"
+REQUESTS = "code_request"
 _CHANGED = (
     "The code ran again after a wait and did not repeat request {} as it first made it, so it was stopped. "
     "Write new code for what is left, with the values in its requests fixed."
@@ -76,7 +76,7 @@ class Broker:
         call = call_of(ctx)
         if call is None:
             raise ToolError("execute_python runs as an agent's tool: Agent.create(tools=[execute_python]).")
-        records = await call.run.runs.store.records(_SPACE, prefix=f"{ctx.action_id}/")
+        records = await call.run.runs.store.records(REQUESTS, prefix=f"{ctx.action_id}/")
         return cls(ctx, call, [record.value for record in sorted(records, key=lambda record: record.key)])
 
     async def answer(self, sent: Any) -> dict[str, Any]:
@@ -117,7 +117,7 @@ class Broker:
             key, user_id = f"{self._ctx.action_id}/{position:06}", self._ctx.user_id
             store = self._call.run.runs.store
             await store.put(
-                _SPACE, key, request.readings, expected_version=None, user_id=user_id, durable=False
+                REQUESTS, key, request.readings, expected_version=None, user_id=user_id, durable=False
             )
             self.readings.append(request.readings)
         try:

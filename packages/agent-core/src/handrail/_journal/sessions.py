@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from handrail._journal.ids import stream_of
 from handrail._journal.reading import add_events, blank_state
 from handrail._journal.state import Conversation, RunState
-from handrail_action_kernel import Event, Store, Transaction
+from handrail_action_kernel import Event, Reader, Store, Transaction
 
 SESSIONS = "session"
 MAX_KEPT_SESSIONS = 512
@@ -39,7 +40,11 @@ class Session:
 
 
 async def find_session(store: Store, session_id: str) -> Session | None:
-    record = await store.get(SESSIONS, session_id)
+    return await store.view(lambda reader: read_session(reader, session_id))
+
+
+def read_session(reader: Reader, session_id: str) -> Session | None:
+    record = reader.get(SESSIONS, session_id)
     if record is None:
         return None
     return Session(
@@ -52,20 +57,35 @@ async def find_session(store: Store, session_id: str) -> Session | None:
     )
 
 
+class LastTurn(NamedTuple):
+    begins: int
+    """The index of its first event."""
+    previous: tuple[str, int | None] | None
+    """The run, and how much of it, that it goes on from. ``None`` if nothing before it is needed."""
+
+
+def last_turn(stored: list[Event]) -> LastTurn:
+    """Return the last turn that a run took within these of its events."""
+    begins = max(index for index, event in enumerate(stored) if not index or event.data.get("previous"))
+    link = stored[begins].data
+    if not link["previous"] or any(event.data.get("said") is not None for event in stored[begins:]):
+        return LastTurn(begins, None)  # Nothing came before, or a compaction holds all of it.
+    return LastTurn(begins, (link["previous"], link.get("previous_seq")))
+
+
 async def fold_with_history(store: Store, run_id: str, stored: list[Event]) -> RunState:
     """Return a run's state after these of its events, with all that came before in its conversation."""
     session_id = stored[0].data["session_id"]
     kept_head, kept = _kept.get(session_id, ("", Conversation()))
     turns: list[tuple[str, list[Event], int]] = []
     while stored and stored[-1].hash != kept_head:
-        begins = max(index for index, event in enumerate(stored) if not index or event.data.get("previous"))
+        begins, previous = last_turn(stored)
         turns.append((run_id, stored, begins))
-        link = stored[begins].data
-        if not link["previous"] or any(event.data.get("said") is not None for event in stored[begins:]):
-            stored = []  # Nothing came before, or a compaction holds all of it.
+        if previous is None:
+            stored = []
         else:
-            run_id = link["previous"]
-            stored = (await store.read(stream_of(run_id)))[: link.get("previous_seq")]
+            run_id, seq = previous
+            stored = (await store.read(stream_of(run_id)))[:seq]
     conversation = kept.copy() if stored else Conversation()
     if not turns:
         turns.append((run_id, stored, len(stored)))

@@ -17,8 +17,9 @@ from pydantic_ai import (
 )
 from pydantic_ai.toolsets import ToolsetTool
 
-from ..._actions.masking import hidden_texts, marks_secrets, mask
+from ..._actions.masking import marks_secrets, mask
 from ..._actions.values import fields_of, freeze
+from ..._base.redaction import hidden_texts
 from .._arguments import to_json, validated
 from .._bridge import enclosing_call
 from .._call import Arguments, Call
