@@ -1,6 +1,7 @@
 """The supervisor example, through the command line, with a new process for each command."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ def handrail(*args):
     return done.stdout
 
 
-def test_an_approval_two_levels_down_is_given_at_the_top(provider, tmp_path, monkeypatch):
+def test_a_release_is_approved_at_the_top_and_later_undone(provider, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     provider.plays(
         calls("analyst", {"version": "v2"}),
@@ -35,4 +36,13 @@ def test_an_approval_two_levels_down_is_given_at_the_top(provider, tmp_path, mon
     handrail("approve", item["id"])
     assert "ran      releaser / announcer / announce(" in handrail("continue", waiting["run_id"])
     assert (tmp_path / "releases.log").read_text() == "deployed 'v2'\nannounced 'v2 is here'\n"
+    assert len(provider.sent) == 10
+
+    undoing = handrail("undo", waiting["run_id"], "--by", "ops")
+    assert re.match(r"stands +\w+  releaser / announcer / announce\(.*\n.*does not say how", undoing)
+    assert "rolled back" not in (tmp_path / "releases.log").read_text()
+    approve, _deny, go_on = (line.split() for line in re.findall(r"(?m)^  handrail (.*)", undoing))
+    handrail(*approve)
+    assert handrail(*go_on).endswith("Undone: 1. Cannot be undone: 1.\n")
+    assert (tmp_path / "releases.log").read_text().splitlines()[2:] == ["rolled back 'v2'"]
     assert len(provider.sent) == 10

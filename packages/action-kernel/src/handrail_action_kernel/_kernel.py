@@ -15,7 +15,7 @@ from ._actions.errors import wrong_phase
 from ._actions.history import History
 from ._base.blocking import CallerThread
 from ._base.errors import DeclarationError, InputError
-from ._execute.checks import Checks
+from ._execute.checks import Checks, tool_change
 from ._execute.guard import GuardOptions, find_waiting, guarded
 from ._execute.listeners import Listeners
 from ._execute.reports import report
@@ -27,6 +27,7 @@ from ._gate.callbacks import Callbacks, callbacks_of
 from ._gate.protocol import GateLike, as_gate
 from ._gate.tracked import rulebooks_of
 from ._gate.tracker import Tracker
+from ._ledger import approvals
 from ._ledger.ledger import Ledger, StoreLike
 from ._sandbox.config import Sandbox
 from ._tools.proposal import Job, check_same, propose
@@ -131,6 +132,7 @@ class ActionKernel(Ledger):
         """``call`` for an action that is already recorded. A ``runtime`` stands for the other options."""
         history = await self._histories.follow(await self._histories.get(action_id))
         job = self._job(history, needed=self._driver.may_run(history) or history.phase == "executing")
+        history = await self._withdrawn_if_changed(history, job)
         runtime = runtime or Runtime(deps=deps, extras=extras, execute=execute)
         return self._keep(await self._driver.drive(history, job, runtime), job)
 
@@ -160,12 +162,15 @@ class ActionKernel(Ledger):
 
         Calling again continues it or returns its outcome, and tries anew only if nothing of it happened.
         """
+        request = await self.undo_request(action_id, by=by, reason=reason)
+        return await self.submit(request, runtime or Runtime(deps=deps))
+
+    async def undo_request(self, action_id: str, *, by: str, reason: str | None = None) -> Request:
+        """The call that ``undo`` would make, for a host to add to and ``submit``."""
         done = await self._histories.follow(await self._histories.get(action_id))
         tool = self._job(done, needed=True).tool
         assert tool
-        return await self.submit(
-            undo_request(done.snapshot(), tool, by, reason, self._named), runtime or Runtime(deps=deps)
-        )
+        return undo_request(done.snapshot(), tool, by, reason, self._named)
 
     def undo_sync(self, action_id: str, *, by: str, reason: str | None = None, deps: Any = None) -> Action:
         """``undo`` for plain code."""
@@ -173,6 +178,15 @@ class ActionKernel(Ledger):
         return thread.wait_for(
             self.undo(action_id, by=by, reason=reason, runtime=Runtime(deps=deps, thread=thread))
         )
+
+    async def why_void(self, action: Action) -> str | None:
+        """Why this kernel would not run a waiting action, even if approved: its tool or policy has changed.
+
+        It is ``None`` too if the kernel lacks the tool, which another process may have.
+        """
+        history = History.of(action.events)
+        tool = self._tool_of(history)
+        return await self._driver.checks.why_void(history, tool) if tool else None
 
     @overload
     def guard(self, fn: F, **options: Unpack[GuardOptions]) -> F: ...
@@ -259,12 +273,19 @@ class ActionKernel(Ledger):
             history = await self._under_its_key(history, request)
         elif guarded and job.tool and not problem:
             history = await find_waiting(self._histories, history, job.tool) or history
+        history = await self._withdrawn_if_changed(history, job)
         if problem and not history.saved:
             history = self._driver.checks.reject(history, problem)
         return self._keep(await self._driver.drive(history, job, runtime), job), job
 
     async def _submit_guarded(self, request: Request, runtime: Runtime) -> tuple[Action, Job]:
         return await self._submit(request, runtime, guarded=True)
+
+    async def _withdrawn_if_changed(self, history: History, job: Job) -> History:
+        """Nobody is left to approve a call that could not run afterwards."""
+        if history.phase == "pending_approval" and job.tool and (why := tool_change(history, job.tool)):
+            return await approvals.cancel(self._histories, history.id, "handrail", why)
+        return history
 
     async def _under_its_key(self, proposed: History, request: Request) -> History:
         """The action that a keyed call goes on with."""

@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from ._run.middleware import Middleware as Middleware
     from ._run.middleware import RunInfo as RunInfo
     from ._run.result import RunResult as RunResult
+    from ._run.undo import UndoResult as UndoResult
     from ._tools.ask_user import ask_user as ask_user
     from ._tools.mcp import MCPServer as MCPServer
     from ._tools.media import image_tool as image_tool
@@ -115,6 +116,7 @@ _EXPORTS = {
     "ToolContext": "handrail_action_kernel",
     "ToolError": "handrail_action_kernel",
     "ToolResult": "._base.messages",
+    "UndoResult": "._run.undo",
     "UserData": "._users.data",
     "UserMessage": "._base.messages",
     "ask_user": "._tools.ask_user",

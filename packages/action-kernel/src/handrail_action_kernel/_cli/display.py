@@ -42,6 +42,8 @@ def describe(action: Action) -> str:
     details = {
         "inputs": readable(action.shown_inputs),
         "intent": action.intent,
+        "undoes": action.undoes,
+        "undone by": action.undone_by,
         "user": action.user_id,
         "agent": " > ".join(action.agents or [action.proposed_by]),
         "run": action.run_id,

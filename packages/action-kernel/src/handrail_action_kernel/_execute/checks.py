@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from .._actions import events as on
 from .._actions.history import History
+from .._actions.secrets import redact
 from .._base.json import parse
 from .._base.threads import in_thread
 from .._gate.asking import event_for
@@ -45,9 +46,8 @@ class Checks:
             name = history.declaration.name
             return self.reject(history, f"The tool {name} is no longer there, so the call did not run.")
         if history.declaration is not tool._declaration or history.saved:
-            if not is_for(history, tool):
-                changed = f"The declaration of {tool.name} has changed since this call was made."
-                return self.reject(history, f"{changed} Make the call again.")
+            if changed := tool_change(history, tool):
+                return self.reject(history, changed)
             history = redeclare(history, tool, now)
         if history.phase == "unknown" and not tool.idempotent:
             return self.reject(history, f"{tool.name} is no longer idempotent.")
@@ -63,6 +63,20 @@ class Checks:
         return history.then(
             event_for(decision, history, self.histories.now(), texts, host_decides=host_decides)
         )
+
+    async def why_void(self, history: History, tool: Tool) -> str | None:
+        """Why the action can no longer run. An unchanged policy may deny only for now, so it is not asked."""
+        if changed := tool_change(history, tool):
+            return changed
+        tracker, asked = self.histories.tracker, history.snapshot().decision
+        if not (tracker and asked) or {book.digest for book in tracker.rulebooks} <= set(asked.policies):
+            return None
+        present = History.of([replace(history.proposal, declaration=tool._declaration), *history.events[1:]])
+        facts = Facts(now=self.histories.now(), said=history.said)
+        decision = await judge(self.histories, self.gate, tracker, present, facts, self.timeout)
+        if decision.verdict != "deny":
+            return None
+        return redact(f"The policy has changed, and denies it. {decision.reason}", history.inputs.secrets)
 
     async def before_claim(
         self, history: History, job: Job, *, host_decides: bool = False
@@ -143,6 +157,13 @@ class Checks:
             return await in_thread(lambda: watches(parse(history.inputs.text), self.sandbox()))
         except Exception as error:
             return failure("Looking at it", error, history)
+
+
+def tool_change(history: History, tool: Tool) -> str | None:
+    """Why no approval of the action holds for this tool, if none does."""
+    if is_for(history, tool):
+        return None
+    return f"The declaration of {tool.name} has changed since this call was made. Make the call again."
 
 
 def _watched(history: History) -> str | None:

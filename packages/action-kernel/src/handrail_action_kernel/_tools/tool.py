@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Never, TypedDict, Unpack
 
 from .._actions import contract as terms
@@ -201,6 +201,16 @@ class Tool:
             return ()
         secrecy = Secrecy(self.data_sensitivity == "secret", [self.input_schema])
         return check_inputs(self.name, None, inputs, secrecy).inputs.secrets
+
+    def stand_in(self, execute: Callable[[Any, ToolContext], Any]) -> Tool:
+        """A tool that a gate takes for this one. ``execute`` is all that it runs: it has no preconditions."""
+        double = copy.copy(self)
+        own = vars(double)
+        own.update(execute=execute, _is_async=is_async(execute), function=None, isolate=False, timeout=None)
+        own.update(preconditions=(), _watches=None, _output=None, output_schema_key=None)
+        own["_contract"] = replace(self._contract, preconditions=())
+        own["_usual_contract"] = replace(self._usual_contract, preconditions=())
+        return double
 
     def _check_bound(self) -> None:
         if self._method:

@@ -16,6 +16,7 @@ from handrail._journal.ids import check_run_id
 from handrail._journal.signals import Signal
 from handrail._journal.state import RunState
 from handrail._run.runner import Runner
+from handrail._run.undo import UndoResult
 from handrail._views.audit import AuditEntry, audit_of
 from handrail._views.conversation import SessionMessage, messages_of
 from handrail._views.metrics import Metrics, metrics_of
@@ -69,6 +70,13 @@ class Controls:
         """Answer a pending question. The user, if one is named here or on the agent, must be the run's."""
         user_id = check_id("user_id", user_id) or self._runner.user_id
         return await self._runs.answer(question_id, answer, user_id=user_id)
+
+    async def undo(self, run_id: str, *, by: str, reason: str | None = None, deps: Any = None) -> UndoResult:
+        """Undo what a finished run and its sub-agents did, newest first. Each undo meets the gate.
+
+        It stops at one that waits or fails. Call it again, from any process, to go on from there.
+        """
+        return await self._runner.undo(run_id, by=by, reason=reason, deps=deps)
 
     async def messages(self, session_id: str, *, user_id: str | None = None) -> list[SessionMessage]:
         """Return all of a session's messages for display, oldest first, with secrets redacted."""

@@ -20,6 +20,7 @@ _COMMANDS = {
     "continue": "Take a run on from where it waited or was cut off.",
     "answer": "Answer a question that a run has asked.",
     "cancel": "End a run, and withdraw what it waits for.",
+    "undo": "Take back what a run did, as far as its tools say how.",
     "audit": "Show who decided what in a run.",
     "serve": "Open the inbox, a page on which people decide what waits.",
     "worker": "Carry out an agent folder's runs, as one of a fleet.",

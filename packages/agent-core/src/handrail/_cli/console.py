@@ -54,7 +54,7 @@ def carry_out(runner: Runner, request: RunRequest, args: argparse.Namespace) -> 
                 result = block_on(runner.drive(request))
         else:
             result = block_on(_show(runner, request))
-            while sys.stdin.isatty() and any([_put_to_person(runs, item) for item in result.pending]):  # noqa: C419
+            while sys.stdin.isatty() and any([put_to_person(runs, item) for item in result.pending]):  # noqa: C419
                 result = block_on(_show(runner, runner.continuation(run_id, user_id=request.user_id)))
     except BaseException as error:
         state = block_on(runs.find(run_id))
@@ -116,7 +116,7 @@ def _describe(item: Pending) -> str:
     return f"> {call_text(item.tool, item.inputs)}  [{printable(what + rule)}]\n  {printable(item.reason)}"
 
 
-def _put_to_person(runs: Runs, item: Pending) -> bool:
+def put_to_person(runs: Runs, item: Pending) -> bool:
     """Put one thing that waits to the person, and say whether it is decided now."""
     return _take_answer(runs, item) if item.kind == "question" else _take_decision(runs, item)
 
@@ -166,8 +166,8 @@ def _take_decision(runs: Runs, item: Pending) -> bool:
     return True
 
 
-def _print_stop(result: RunResult[Any], args: argparse.Namespace) -> None:
-    for item in result.pending:
+def print_pending(pending: list[Pending], args: argparse.Namespace) -> None:
+    for item in pending:
         print(_describe(item))
         if item.kind == "approval":
             print(f"  {command_line(args, 'approve', item.id)}\n  {command_line(args, 'deny', item.id)}")
@@ -177,6 +177,10 @@ def _print_stop(result: RunResult[Any], args: argparse.Namespace) -> None:
             print(f"  {command_line(args, 'answer', item.id, 'ANSWER')}")
         elif item.url:
             print(f"  Sign in at {printable(item.url)}")
+
+
+def _print_stop(result: RunResult[Any], args: argparse.Namespace) -> None:
+    print_pending(result.pending, args)
     if result.status in ("waiting", "paused"):
         print(f"\nRun {result.run_id} is {result.status}. To go on:")
         print(f"  {command_line(args, 'continue', result.run_id)}")

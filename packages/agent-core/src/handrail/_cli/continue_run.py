@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import argparse
-import os
 
 from handrail._agent.agent import load_folder, runner_of
-from handrail._base.errors import RunError
 from handrail._cli import console, options
 from handrail._journal.ids import root_of
 from handrail._run.runs import Runs
@@ -22,16 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     store, run_id = options.open_store(args), root_of(args.run)
-    source = block_on(Runs(store).get(run_id)).start.source or {}
-    if not (source or args.agent):
-        raise RunError(
-            f"Run {run_id} was started from code. Call continue_run there, or name its folder with --agent."
-        )
-    path = os.path.abspath(args.agent or source["path"])
-    # Relative paths in approved inputs, and the sandbox's root, must mean what they meant then.
-    if source and os.path.isdir(source["cwd"]):
-        os.chdir(source["cwd"])
-    given, earlier = options.model_flags(args), source.get("flags", {})
+    path, earlier = options.enter_folder(args, block_on(Runs(store).get(run_id)), "continue_run")
+    given = options.model_flags(args)
     with options.prints_aside():
         agent = load_folder(path, {"store": store}, given if "connector" in given else {**earlier, **given})
     try:

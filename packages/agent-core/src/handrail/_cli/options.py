@@ -12,11 +12,12 @@ import sys
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from handrail._base.errors import ConfigurationError
+from handrail._base.errors import ConfigurationError, RunError
 from handrail_action_kernel import Store, default_store
 
 if TYPE_CHECKING:
     from handrail._agent.agent import Agent
+    from handrail._journal.state import RunState
 
 _MODEL_FLAGS = ("connector", "model", "base_url", "api_key_env", "tool_calling")
 
@@ -66,6 +67,32 @@ def load_agent(args: argparse.Namespace) -> Agent[Any]:
 
     with prints_aside():
         return load_folder(args.path, {"store": open_store(args)}, model_flags(args))
+
+
+def load_without_model(path: str, store: Store) -> Agent[Any]:
+    """Return a folder's agent for work that asks no model, and so needs no key."""
+    from handrail._agent.agent import load_folder
+    from handrail.testing import ScriptedModel
+
+    class Unused(ScriptedModel):
+        replays_sub_agents = True
+
+    with prints_aside():
+        return load_folder(path, {"model": Unused([]), "store": store})
+
+
+def enter_folder(args: argparse.Namespace, state: RunState, method: str) -> tuple[str, dict[str, str]]:
+    """Go to the working folder that a run began in, and return its agent's folder and its model flags."""
+    source = state.start.source or {}
+    if not (source or args.agent):
+        raise RunError(
+            f"Run {state.id} was started from code. Call {method} there, or name its folder with --agent."
+        )
+    path = os.path.abspath(args.agent or source["path"])
+    # Relative paths in approved inputs, and the sandbox's root, must mean what they meant then.
+    if source and os.path.isdir(source["cwd"]):
+        os.chdir(source["cwd"])
+    return path, source.get("flags", {})
 
 
 def login_name() -> str | None:

@@ -26,6 +26,7 @@ from handrail._run.model_step import update_tools
 from handrail._run.request import RunRequest
 from handrail._run.runs import Runs
 from handrail._run.scope import Scope
+from handrail._run.voided import voided, withdraw
 from handrail_action_kernel import Lease
 
 log = logging.getLogger("handrail")
@@ -96,6 +97,8 @@ async def pick_up(scope: Scope) -> bool:
     """Make a run ready for its next step, and say whether it has one."""
     state, request = scope.state, scope.request
     await scope.equip()
+    if scope.parent is None and state.open_calls and await scope.runs.pending(state):
+        await withdraw(scope.runs, await voided(scope.blueprint, scope.runs, state))
     is_retasked = request.parent_action_id != state.called_by
     is_fresh = state.seq == 1 and request.message is not None  # Else it lay in a queue, which is no work.
     if not _warn_of_changes(scope) and not is_retasked and await _waits_as_before(scope):

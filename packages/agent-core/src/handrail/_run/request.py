@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from handrail._base.messages import UserMessage
+from handrail._run.authority import Authority
+from handrail._tools.toolbox import Toolbox
+from handrail_action_kernel import ActionKernel
 
 IfWaiting = Literal["refuse", "alongside", "cancel"]
 
@@ -30,3 +33,5 @@ class RunRequest:
     """Replaces ``Limits.hold``."""
     on_recorded: Callable[[], None] | None = None
     """Called once the run is in the store."""
+    make_kernel: Callable[[Authority, Toolbox], ActionKernel] | None = None
+    """Makes the kernel of this run and of those below it, in place of the real one."""

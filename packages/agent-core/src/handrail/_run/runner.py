@@ -23,6 +23,7 @@ from handrail._run.driver import drive
 from handrail._run.request import IfWaiting, RunRequest
 from handrail._run.result import RunResult
 from handrail._run.runs import Runs
+from handrail._run.undo import UndoResult, undo_run
 
 MAX_MESSAGE_CHARS = 10_000_000
 
@@ -111,6 +112,16 @@ class Runner:
         if not recorded.done():
             task.result()
         return task
+
+    async def undo(
+        self, run_id: str, *, by: str, reason: str | None = None, only: str | None = None, deps: Any = None
+    ) -> UndoResult:
+        """Undo a run's calls, or ``only`` the one with this id, as far as that goes."""
+        if check_id("by", by) is None:
+            raise ConfigurationError('Say who undoes the run, as in by="ada". The ledger records it.')
+        if self.user_id not in (None, (await self.runs.get(run_id)).user_id):
+            raise RunError(f"Run {run_id} belongs to another user than this agent's.")
+        return await undo_run(self.blueprint, self.runs, run_id, by=by, reason=reason, only=only, deps=deps)
 
     @contextlib.contextmanager
     def _serving(self, run_id: str) -> Iterator[None]:

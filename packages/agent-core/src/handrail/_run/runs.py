@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -21,9 +23,9 @@ from handrail_action_kernel import Action, ConflictError, InputError, Ledger, St
 class Runs:
     """What agents, the fleet, the pages and the commands all use. Safe to use from any thread."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, clock: Callable[[], datetime] | None = None) -> None:
         self.store = store
-        self.ledger = Ledger(store)
+        self.ledger = Ledger(store, clock=clock)
         self.signals = Signals(store)
         self.listeners = Listeners()
         self.closer = Closer(self.ledger, self.listeners.notify)

@@ -74,4 +74,7 @@ class Scope:
         """Gather the tools and middleware that the run has now."""
         skills = self.state.conversation.skills
         self.equipment = await equip(self.blueprint, self.authority.connectors, skills, self.authority.gates)
-        self.kernel = self.authority.kernel(self.equipment.toolbox.registry, self.runs.store)
+        if make_kernel := self.root.request.make_kernel:
+            self.kernel = make_kernel(self.authority, self.equipment.toolbox)
+        else:
+            self.kernel = self.authority.kernel(self.equipment.toolbox.registry, self.runs.store)

@@ -27,7 +27,14 @@ _INTERPRETERS = {".py": sys.executable, ".sh": "bash", ".js": "node", ".mjs": "n
 _SYSTEM_PROGRAMS = ("/bin", "/usr/bin", "/usr/local/bin")
 
 log = logging.getLogger("handrail")
-_reads = tool(sandbox="read", effects=[], permissions=["fs.read"])
+
+
+class SkillReader(Tool):
+    """A tool that gives the model more of the agent's own instructions."""
+
+
+def _reads(function: Callable[..., Any]) -> Tool:
+    return SkillReader(function=function, sandbox="read", effects=[], permissions=["fs.read"])
 
 
 class SkillLibrary:

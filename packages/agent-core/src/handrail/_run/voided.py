@@ -1,0 +1,59 @@
+"""The open calls of a run that the present code can no longer carry out."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from handrail._journal.state import RunState
+from handrail._journal.waits import ForActions, ForRun, wait_of
+from handrail._run.blueprint import Blueprint
+from handrail._run.lineage import Lineage
+from handrail._run.outcomes import OVER
+from handrail._run.runs import Runs
+from handrail_action_kernel import Action
+
+
+@dataclass(frozen=True)
+class Voided:
+    action: Action
+    reason: str
+
+
+async def voided(blueprint: Blueprint, runs: Runs, root: RunState) -> list[Voided]:
+    """Return the void calls of a run and of those below it, each before the calls that it led to."""
+    return [each async for each in _of_run(Lineage(blueprint, runs), runs, root, None)]
+
+
+async def withdraw(runs: Runs, calls: list[Voided]) -> None:
+    """Have nobody asked about these calls any more. The model is told why when its run goes on."""
+    for each in calls:
+        await runs.ledger.cancel(each.action.id, by="handrail", reason=each.reason)
+
+
+async def _of_run(
+    lineage: Lineage, runs: Runs, state: RunState, inherited: str | None
+) -> AsyncIterator[Voided]:
+    for call in state.open_calls.values():
+        action = await runs.ledger.latest(call.action_id)
+        if action is None or action.phase in (*OVER, "unknown", "executing"):
+            continue
+        reason = inherited or await _why_void(lineage, state.id, action)
+        if reason:
+            yield Voided(action, reason)
+        below = inherited or (reason and f"It is part of a call to {action.tool}, which is void.")
+        match wait_of(action):
+            case ForRun(child_id) if child := await runs.find(child_id):
+                async for each in _of_run(lineage, runs, child, below):
+                    yield each
+            case ForActions(ids) if below:
+                for inner in await runs.ledger.get_many(ids):
+                    if inner.phase in ("pending_approval", "approved"):
+                        yield Voided(inner, below)
+
+
+async def _why_void(lineage: Lineage, run_id: str, action: Action) -> str | None:
+    member = await lineage.member(run_id)
+    if member is None or action.tool not in member.toolbox.tools:
+        return f"The tool {action.tool} is no longer there, so the call did not run."
+    return await member.kernel.why_void(action)
