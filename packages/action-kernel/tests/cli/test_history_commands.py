@@ -121,3 +121,13 @@ def test_check_takes_a_tool_list_as_providers_write_it(gate, listed):
     Path("tools.json").write_text(json.dumps(listed), encoding="utf-8-sig")
     printed = gate("check", "policy.yaml", "--tools", "tools.json")
     assert "mail has no 'to'. Did you mean 'too'?" in printed and "names 'refund'" in printed
+
+
+async def test_approve_takes_groups_and_says_that_more_must_sign(gate):
+    async with Gated(
+        "rules: [{tools: t, decision: ask, approvers: 'group:legal', quorum: 2}]", "ledger.db"
+    ) as kernel:
+        action = await kernel.do("t")
+    assert "may not decide" in gate("approve", action.id, "--by", "ada")
+    assert "still waits" in gate("approve", action.id, "--by", "ada", "--group", "legal")
+    assert "Approved by ada and bo" in gate("approve", action.id, "--by", "bo", "--group", "legal")

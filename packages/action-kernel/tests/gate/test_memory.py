@@ -89,6 +89,7 @@ async def test_memory_is_shared_as_far_as_per_says(per, writer, reader, is_share
         ({"key": "result.map(p, p.to)", "value": "true"}, [{"to": "a"}, {"to": "b"}], "size(memory.m) == 2"),
         ({"key": "result", "value": "key + '!'"}, ["a", "b"], "memory.m.b == 'b!' && 'a' in memory.m"),
         ({"key": "result"}, "a", "['a'].all(k, k in memory.m) && !has(memory.m.b)"),
+        ({"key": "from_json(result).id", "value": "from_json(result)"}, '{"id": 7}', "memory.m[7].id == 7"),
         ({"value": "now"}, 1, "timestamp(memory.m) == now"),
         ({}, {"note": None}, "!has(memory.m.note)"),
     ],

@@ -34,7 +34,9 @@ def run(args: argparse.Namespace) -> int:
             raise InputError("""--inputs takes a JSON object, such as '{"amount": 90}'.""")
         if args.set:
             inputs = _changed((await kernel.get(args.id)).shown_inputs, args.set)
-        return await kernel.approve(args.id, approver_id=person(args), reason=args.reason, inputs=inputs)
+        return await kernel.approve(
+            args.id, approver_id=person(args), groups=args.group, reason=args.reason, inputs=inputs
+        )
 
     action = with_kernel(args, approve)
     if action.phase == "pending_approval":

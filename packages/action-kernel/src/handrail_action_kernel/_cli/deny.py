@@ -13,5 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    action = with_kernel(args, lambda k: k.deny(args.id, approver_id=person(args), reason=args.reason))
+    action = with_kernel(
+        args, lambda k: k.deny(args.id, approver_id=person(args), groups=args.group, reason=args.reason)
+    )
     return report(args, action, "Denied. It will not run.")

@@ -36,6 +36,7 @@ def add_decision(parser: argparse.ArgumentParser) -> None:
     """Add what approve, deny and settle share."""
     parser.add_argument("id", metavar="ID", type=str.strip, help="the action, as `pending` lists it")
     parser.add_argument("--by", metavar="NAME", help="who decides (default: your login name)")
+    parser.add_argument("--group", action="append", default=[], help="a group that they are in; repeat")
     parser.add_argument("--reason", help="why, for the ledger and for the agent")
     add_store(parser)
     add_json(parser)

@@ -17,6 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     action = with_kernel(
-        args, lambda k: k.settle(args.id, happened=args.happened, by=person(args), reason=args.reason)
+        args,
+        lambda k: k.settle(
+            args.id, happened=args.happened, by=person(args), groups=args.group, reason=args.reason
+        ),
     )
     return report(args, action, "Settled. It will not run again.")

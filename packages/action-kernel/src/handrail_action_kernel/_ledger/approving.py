@@ -20,7 +20,7 @@ from .judging import judge
 if TYPE_CHECKING:
     from .._policy.policy import Policy
 
-_READ_NO_FILES = frozenset({"said", "sum", "only_runs", "may_run", "shell_words"})
+_READ_NO_FILES = frozenset({"said", "sum", "from_json", "only_runs", "may_run", "shell_words"})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ All that is needed for it is in the action's own history, so any process can set
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -16,6 +17,8 @@ from .._gate.tracked import Note, has_session
 from .._gate.tracker import Tracker, covering
 from .._store.holder import is_dead
 from .._store.transaction import Reader, Transaction
+
+logger = logging.getLogger("handrail_action_kernel")
 
 
 def track(tx: Transaction, history: History, event: on.ActionEvent, learnt: Sequence[Note]) -> None:
@@ -41,7 +44,13 @@ def learn(tracker: Tracker | None, history: History, outcome: on.Outcome) -> lis
         outcome.reason and outcome.payload is None
     ):
         return []
-    return tracker.notes(history.snapshot(), outcome.at, outcome.payload, has_result=True)
+    try:
+        return tracker.notes(history.snapshot(), outcome.at, outcome.payload, has_result=True)
+    except Exception as error:  # The outcome is recorded all the same, and leaves the memory in doubt.
+        logger.warning(
+            "Action %s: memory cannot be made of its result (%s).", history.id, type(error).__name__
+        )
+        return []
 
 
 def abandoned(reader: Reader, tools: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from . import paths, shell
 from .said import said
-from .variables import finite
+from .variables import finite, plain
 
 _TEXTS = ("string", "list<string>")
 
@@ -29,6 +30,7 @@ def functions(root: str, files: Sequence[Path]) -> dict[str, Function]:
     path_or_paths = [["string"], ["list<dyn>"]]
     return {
         "said": Function("bool", [[kind] for kind in ("string", "int", "double", "null")], said),
+        "from_json": Function("dyn", [["string"]], _from_json),
         "sum": Function("dyn", [["list<dyn>"]], _sum),
         "inside": Function("bool", [["string", kind] for kind in _TEXTS], partial(paths.inside, root)),
         "is_secret": Function("bool", path_or_paths, partial(paths.is_secret, root)),
@@ -52,6 +54,13 @@ def _about_a_command(result: str, code: Callable[[str, Any, str], Any], root: st
         return code(root, command, str((context or {}).get("cwd", ".")))
 
     return Function(result, [[kind, *more] for kind in _TEXTS for more in ([], ["map<string,dyn>"])], call)
+
+
+def _from_json(text: str) -> Any:
+    try:
+        return plain(json.loads(text))
+    except (json.JSONDecodeError, RecursionError):
+        raise ValueError("from_json was given text that is not JSON") from None
 
 
 def _sum(numbers: list[Any]) -> Any:

@@ -43,7 +43,7 @@ class Policy:
         self.rulebooks: Sequence[Rulebook] = [*own.bases, own.rulebook]
         self._loaded = loader.files
         self._observe = observe
-        self._reads_now = any("now" in book.text for book in self.rulebooks)
+        self._reads_now = any(book.reads_now for book in self.rulebooks)
         self._fitting: set[str] = set()
         for file in loader.files:
             books = [*file.bases, file.rulebook]

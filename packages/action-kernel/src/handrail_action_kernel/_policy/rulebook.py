@@ -67,6 +67,7 @@ class Rulebook:
         names |= {each.definition: f"budgets.{each.id}" for each in self.budgets.values()}
         self.names: Mapping[str, str] = names
         decisions = [*(rule.decision for rule in self.rules), *(each.over for each in self.budgets.values())]
+        self.reads_now = any("now" in rule.condition.reads.roots for rule in self.rules if rule.condition)
         self.asks_once = any(ask.once for decision in decisions for ask in decision.asks)
 
         self.default = "deny"
