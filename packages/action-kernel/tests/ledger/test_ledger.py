@@ -89,10 +89,11 @@ async def test_a_callers_writes_join_the_claim_and_the_outcome(store_url, fails_
     committed, payments = [], []
 
     def join(tx, action):
-        tx.append("notes/1", [(action.phase, {})], expected_seq=None)
-        if action.phase == fails_in:
+        phase = action.phase if action else "executing"
+        tx.append("notes/1", [(phase, {})], expected_seq=None)
+        if phase == fails_in:
             raise LookupError
-        return lambda: committed.append(action.phase)
+        return lambda: committed.append(phase)
 
     request = Request(tool=make_pay(payments), inputs={"amount": 1}, proposed_by="agent", key="k")
     async with ActionKernel(allow, store=store_url) as kernel:

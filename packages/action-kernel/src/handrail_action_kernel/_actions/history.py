@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 from .._base.json import parse
 from . import events as on
@@ -31,6 +31,8 @@ class History(NamedTuple):
     inputs: Inputs
     contract: ActionContract
     declaration: Declaration
+    proposal: Proposed
+    """The first event."""
 
     @classmethod
     def of(cls, events: Sequence[ActionEvent], *, saved: int = 0) -> History:
@@ -38,7 +40,7 @@ class History(NamedTuple):
         first = events[0]
         if not isinstance(first, Proposed):
             raise ValueError("An action starts with a proposal.")
-        history = cls((first,), saved, "proposed", first.inputs, first.contract, first.declaration)
+        history = cls((first,), saved, "proposed", first.inputs, first.contract, first.declaration, first)
         for event in events[1:]:
             history = history._extended(event)
         return history
@@ -66,10 +68,6 @@ class History(NamedTuple):
             if isinstance(event, kind):
                 return event
         return None
-
-    @property
-    def proposal(self) -> Proposed:
-        return cast(Proposed, self.events[0])
 
     @property
     def id(self) -> str:
@@ -195,9 +193,10 @@ class History(NamedTuple):
         )
 
     def _extended(self, event: ActionEvent) -> History:
-        events, saved, phase, inputs, contract, declaration = self
+        events, saved, phase, inputs, contract, declaration, proposal = self
         if isinstance(event, on.Validated):
             inputs, contract = event.inputs, event.contract
         elif isinstance(event, on.Redeclared):
             declaration, contract = event.declaration, event.contract
-        return History((*events, event), saved, MOVES[event.type][phase], inputs, contract, declaration)
+        phase = MOVES[event.type][phase]
+        return History((*events, event), saved, phase, inputs, contract, declaration, proposal)

@@ -1,14 +1,30 @@
 """The one JSON form in which values are stored, hashed and compared."""
 
 import json
+from _json import encode_basestring_ascii, make_encoder
 from typing import Any
 
 MAX_DEPTH = 100
 
-# With no check for cycles, which then end as a RecursionError, like any value that nests too deep.
-dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+# `json.dumps` builds this encoder anew for each value, which takes longer than a small value does.
+_encode = make_encoder(
+    markers=None,  # With no check for cycles, which then end as a RecursionError, as deep nesting does.
+    default=json.JSONEncoder().default,
+    encoder=encode_basestring_ascii,
+    indent=None,
+    key_separator=":",
+    item_separator=",",
+    sort_keys=False,
+    skipkeys=False,
+    allow_nan=False,
+)
 canonical = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_keys=True).encode
 _decode = json.JSONDecoder().raw_decode
+
+
+def dumps(value: Any) -> str:
+    """A value as compact JSON in ASCII. NaN and the infinities raise ``ValueError``."""
+    return "".join(_encode(value, 0))
 
 
 def parse(text: str) -> Any:

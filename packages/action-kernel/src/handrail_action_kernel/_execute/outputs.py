@@ -35,7 +35,7 @@ async def of_value(
     try:
         if shape and not isinstance(shape, JsonShape):
             value = _validated(shape, value)
-        if encode:
+        if encode and type(value) is not str:
             value = await _patiently(encode, value)
         payload = to_json(value)
         if isinstance(shape, JsonShape):

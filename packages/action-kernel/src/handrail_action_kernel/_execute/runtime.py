@@ -10,7 +10,7 @@ from .._actions.action import Action
 from .._base.blocking import CallerThread
 from .._store.transaction import Transaction
 
-Join = Callable[[Transaction, Action], Callable[[], object] | None]
+Join = Callable[[Transaction, Action | None], Callable[[], object] | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class Runtime:
     is_new: bool = False
     """Whether the key is thought to be unused, which saves a read. A wrong guess only asks the gate again."""
     join: Join | None = None
-    """Adds the caller's own writes to each commit of the call, given the action as that commit leaves it.
+    """Adds the caller's own writes to each commit of the call. It is given the action only with an outcome.
 
     It may be run again, and what it returns is called once the commit is made. If it raises before the tool
     has started, nothing is written or run and the caller gets the error. An outcome is written without it.

@@ -98,7 +98,7 @@ class Driver:
         if history.saved == len(history.events):
             return history
         history = await self.checks.before_waiting(history, job)
-        await self._transact(history, lambda tx: write(tx, history), join)
+        await self._transact(lambda tx: write(tx, history), join)
         if history.phase == "pending_approval":
             await self.listeners.announce(history)
         return history.as_saved()
@@ -134,7 +134,7 @@ class Driver:
             in_background(lambda: claim.record(claim.never_started()))
 
         try:
-            await self._transact(claimed, work, join, give_back)
+            await self._transact(work, join, give_back)
         except repeats.RepeatError:
             return None
         return claim
@@ -152,13 +152,12 @@ class Driver:
 
     async def _transact(
         self,
-        history: History,
         work: Callable[[Transaction], None],
         join: Join | None,
         orphaned: Callable[[], object] | None = None,
     ) -> None:
         def both(tx: Transaction) -> Callable[[], object] | None:
-            committed = join(tx, history.snapshot()) if join else None
+            committed = join(tx, None) if join else None
             try:
                 work(tx)
             except ConflictError:

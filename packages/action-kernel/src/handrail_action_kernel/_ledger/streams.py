@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from .._actions import events as on
@@ -98,7 +99,12 @@ def write(
 
 def digest_of_inputs(history: History) -> str:
     """What two calls of one tool share if they are the same call."""
-    return inputs_digest(parse(history.inputs.identity or history.inputs.text))
+    return _digest_of(history.inputs.identity or history.inputs.text)
+
+
+@lru_cache(1)  # A claim needs it twice.
+def _digest_of(text: str) -> str:
+    return inputs_digest(parse(text))
 
 
 def must_not_repeat(history: History) -> bool:

@@ -129,12 +129,37 @@ class Transaction(Reader):
 
         If the record that ``unless`` names by space and key exists, raise ``RecordExistsError`` instead.
         """
+        rows = self._append(stream, events, by, expected_seq, user_id, lease, unless)
+        return [chain.to_event(self.sql.cipher, row) for row in rows]
+
+    def extend(
+        self,
+        stream: str,
+        events: Events,
+        *,
+        expected_seq: int,
+        user_id: str | None = None,
+        lease: Lease | None = None,
+        unless: tuple[str, str] | None = None,
+    ) -> list[str]:
+        """``append``, for a caller that needs only the new events' hashes back."""
+        return [row.hash for row in self._append(stream, events, None, expected_seq, user_id, lease, unless)]
+
+    def _append(
+        self,
+        stream: str,
+        events: Events,
+        by: str | None,
+        expected_seq: int | None,
+        user_id: str | None,
+        lease: Lease | None,
+        unless: tuple[str, str] | None,
+    ) -> list[chain.EventRow]:
         check_names(stream=stream, user_id=user_id)
         if stream.startswith(leases.ACTIONS):
             raise StoreError("Only the kernel writes streams that start with 'action/'. Choose another name.")
         drafts = [self._draft(event, by) for event in events]
-        rows = self._write(streams.Append(stream, drafts, expected_seq, user_id, lease, unless))
-        return [chain.to_event(self.sql.cipher, row) for row in rows]
+        return self._write(streams.Append(stream, drafts, expected_seq, user_id, lease, unless))
 
     def write_action(
         self,

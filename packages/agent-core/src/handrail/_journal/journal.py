@@ -53,14 +53,17 @@ class Journal:
             self.state.conversation.secrets = self.state.conversation.secrets.union(secrets)
 
     def stage(self, *events: JournalEvent) -> None:
-        now = datetime.now(UTC)
         for event in events:
+            now = datetime.now(UTC)
+            self._found_no_signal = False
             self._staged.append(self._encode(event, now))
             self._apply(event, now)
 
     async def write(self, *events: JournalEvent) -> bool:
         """Store what is staged and then ``events``, and say whether there is a signal."""
         self.stage(*events)
+        if not self._staged:
+            return False
         # Only a stop is synced here: a claim syncs all that came before it.
         durable = self.state.status != "running"
 
@@ -71,7 +74,7 @@ class Journal:
                 return self.join(tx, heed_signal=False), True
 
         async with self._turn:
-            if not self._staged:
+            if not self._staged:  # A neighbour's write took them along.
                 return False
             committed, signalled = await self._store.transact(append, durable=durable)
             committed()
@@ -107,7 +110,7 @@ class Journal:
         If the run is paused or cancelled, this raises ``RecordExistsError``.
         """
         state, staged, now = self.state, list(self._staged), datetime.now(UTC)
-        stored = tx.append(
+        hashes = tx.extend(
             stream_of(state.id),
             [*staged, *(self._encode(event, now) for event in events)],
             expected_seq=self._stored,
@@ -118,10 +121,10 @@ class Journal:
 
         def committed() -> None:
             del self._staged[: len(staged)]
-            self._stored += len(stored)
+            self._stored += len(hashes)
             for event in events:
                 self._apply(event, now)
-            self.head, self._found_no_signal = stored[-1].hash, bool(events)
+            self.head, self._found_no_signal = hashes[-1], bool(events)
             self._on_write(state.id)
 
         return committed

@@ -62,6 +62,13 @@ def _certificates(*_environment: str | None) -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
+@functools.cache
+def _building_once(client: type) -> type:
+    from handrail._models.transport import BuildsOnce
+
+    return type(client.__name__, (BuildsOnce, client), {})  # The SDK names its class in the User-Agent.
+
+
 class Endpoint:
     def __init__(self, connector: Connector, sdk: str, settings: Settings) -> None:
         self._connector = connector
@@ -254,13 +261,14 @@ class Endpoint:
             return given
         http = self._http_client()
         # The SDK makes a deep copy of its default for each option that is left out.
-        self._options |= {"params": {}, "extra_json": None, "idempotency_key": None, "follow_redirects": None}
+        self._options |= {"params": {}, "extra_json": None, "idempotency_key": "", "follow_redirects": None}
+        self._options |= {"post_parser": self._sdk.NOT_GIVEN, "security": {"bearer_auth": True}}
         self._options |= {"headers": self._headers(), "timeout": http.timeout}
         options = {"api_key": self._key or "none", "base_url": self.url, "http_client": http}
         if self._sdk_name == "openai":
-            return self._sdk.AsyncOpenAI(**options)
+            return _building_once(self._sdk.AsyncOpenAI)(**options)
         # Its own spans would count each call a second time, and quote the provider's errors.
-        return self._sdk.AsyncAnthropic(**options, open_telemetry=False)
+        return _building_once(self._sdk.AsyncAnthropic)(**options, open_telemetry=False)
 
     def _http_client(self) -> Any:
         from urllib.request import getproxies

@@ -27,6 +27,27 @@ _LARGEST_HEAD = 100 * 1024
 _HEADER = re.compile(rb"[\w!#$%&'*+.^`|~-]+: [^\x00-\x08\x0a-\x1f\x7f]*")
 
 
+class BuildsOnce:
+    """A base to put before an SDK's client. Our calls to one address differ only in their body.
+
+    So the SDK works out the headers for the first call alone. One that lacked this hook would only be slower.
+    """
+
+    _first: tuple[str, httpx2.Request] | None = None
+
+    def _build_request(self, options: Any, **more: Any) -> httpx2.Request:
+        if self._first is None or self._first[0] != options.url:
+            built = super()._build_request(options, **more)  # type: ignore[misc]
+            bare = httpx2.Request(built.method, built.url, headers=built.headers, extensions=built.extensions)
+            self._first = options.url, bare
+        first, body = self._first[1], httpx2.ByteStream(options.content)
+        request = httpx2.Request(
+            first.method, first.url, headers=first.headers, stream=body, extensions=first.extensions
+        )
+        request.headers["Content-Length"] = str(len(options.content))
+        return request
+
+
 class DirectClient(httpx2.AsyncClient):
     """Hands the SDK's requests straight to a ``Transport``, with no defaults to merge and no cookies."""
 
@@ -34,20 +55,9 @@ class DirectClient(httpx2.AsyncClient):
         super().__init__(transport=transport, follow_redirects=follow_redirects, trust_env=False)
         self._direct = transport
         self._is_redirected = False
-        self._last_parts: object = None
 
     def build_request(self, method: str, url: httpx2.URL | str, **parts: Any) -> httpx2.Request:
-        content, headers = parts["content"], parts["headers"]
-        if self._last_parts != (method, url, headers):
-            self._last_parts, self._last = (
-                (method, url, headers),
-                httpx2.Request(method, url, headers=headers),
-            )
-        # Calls differ only in their body, so the address and the headers are parsed once.
-        body = httpx2.ByteStream(content)
-        request = httpx2.Request(method, self._last.url, headers=self._last.headers, stream=body)
-        request.headers["Content-Length"] = str(len(content))
-        return request
+        return httpx2.Request(method, url, content=parts["content"], headers=parts["headers"])
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
         if self._is_redirected or request.url.userinfo:

@@ -14,7 +14,7 @@ from handrail._run.scope import Scope
 from handrail._tracing import spans as traces
 from handrail_action_kernel import Action, Request, Runtime, Tool, ToolContext, Transaction
 
-Join = Callable[[Transaction, Action], Callable[[], None] | None]
+Join = Callable[[Transaction, Action | None], Callable[[], None] | None]
 
 
 @dataclass

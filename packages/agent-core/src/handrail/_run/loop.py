@@ -68,9 +68,11 @@ def _limit_reached(scope: Scope) -> str | None:
 async def _boundary(scope: Scope) -> Signal | None:
     """Hold here while the run is paused, and return the signal that stops it, if any."""
     journal, signals, root = scope.journal, scope.runs.signals, scope.root
-    await anyio.lowlevel.checkpoint_if_cancelled()
     # What is staged is written before anything else happens, and that write looks for a signal.
-    if (not journal.may_be_signalled() or journal.has_staged) and not signals.paused:
+    if journal.has_staged and not signals.paused:
+        return None
+    await anyio.lowlevel.checkpoint_if_cancelled()
+    if not journal.may_be_signalled() and not signals.paused:
         return None
     signal = await signals.get(root.state.id)
     if signal != Signal("pause"):

@@ -140,11 +140,11 @@ class _Step:
             await scope.journal.write()
             raise Signalled from None
 
-    def _join(self, tx: Transaction, action: Action) -> Callable[[], None] | None:
+    def _join(self, tx: Transaction, action: Action | None) -> Callable[[], None] | None:
         """Store the reply with the call's claim, and the result with its outcome."""
         journal = self._scope.journal
-        if journal.has_staged:
-            return journal.join(tx)
+        if action is None:
+            return journal.join(tx) if journal.has_staged else None
         if action.phase not in ("completed", "failed"):
             return None
         journal.hide(action.secrets)
