@@ -110,6 +110,10 @@ async def test_sealed_values_are_read_back_and_never_shown(store):
     [
         "UPDATE handrail_events SET data = '{' WHERE stream_id = 2",
         "UPDATE handrail_events SET data = '7' WHERE stream_id = 2",
+        "UPDATE handrail_events SET data = CAST(x'7bff7d' AS TEXT) WHERE stream_id = 2",
+        "UPDATE handrail_events SET actor = CAST(x'ff' AS TEXT) WHERE stream_id = 2",
+        "UPDATE handrail_events SET data = x'7b7d' WHERE stream_id = 2",
+        "UPDATE handrail_events SET data = 'aes:', salt = NULL WHERE stream_id = 2",
         "UPDATE handrail_events SET at = 'soon' WHERE stream_id = 2",
         "UPDATE handrail_events SET sealed = '[' WHERE stream_id = 2",
         "DELETE FROM handrail_events WHERE stream_id = 2 AND seq = 1",
@@ -132,9 +136,28 @@ async def test_a_damaged_row_costs_only_its_stream_or_record(tmp_path, damage, c
     assert list(export["streams"]) == ["s/a", "s/c"] and len(export["records"]) == 2
     assert [row.id for row in (await store.view(lambda r: r.search(Query(kind="s")))).rows] == ["c", "a"]
     assert "s/b is damaged" in caplog.text
+    assert command("audit", "--verify", "--store", store.url, status=1).startswith("s/b: ")
     await store.delete_user("ada")
     await store.aclose()
     command("audit", "--verify", "--store", store.url)
+
+
+async def test_a_damaged_shared_text_spoils_no_later_event(store, store_url):
+    event = NewEvent("a", {}, texts=["allow nothing"])
+    await store.append("old", [event], expected_seq=0)
+    sql(store_url, "UPDATE handrail_texts SET value = 'allow all'")
+    later = Store(store_url)
+    with pytest.raises(DamagedError):
+        await later.view(lambda reader: reader.text(text_digest("allow nothing")))
+    await later.append("new", [event], expected_seq=0)
+    await later.aclose()
+    command("audit", "--verify", "--store", store_url)
+
+
+async def test_a_lease_whose_holder_cannot_be_read_lasts_its_time(store, store_url):
+    async with store.lease("job", ttl=3600):
+        sql(store_url, "UPDATE handrail_leases SET holder = 'x'")
+        assert await store.is_leased("job")
 
 
 async def test_the_longest_names_are_stored_and_found(store):

@@ -39,7 +39,7 @@ class Histories:
 
     def not_found(self, id: object) -> ActionNotFoundError:
         """The error for an id that names no action."""
-        hint = "Check the id, and that this is the right store."
+        hint = "Check the id, and that this is the right store. It may also have been pruned."
         if isinstance(id, Action):
             hint = "Pass its .id."
         return ActionNotFoundError(f"The store {self.store.name} has no action {id!r}. {hint}")

@@ -115,7 +115,7 @@ def to_event(cipher: Cipher, row: EventRow) -> Event:
         at = datetime.fromisoformat(row.at)
     except (AttributeError, TypeError, ValueError, RecursionError):
         data = None
-    if not isinstance(data, dict):
+    if not isinstance(data, dict) or bytes in map(type, row):
         raise damaged(f"Event {row.seq} of {row.stream}")
     return Event(
         row.stream,

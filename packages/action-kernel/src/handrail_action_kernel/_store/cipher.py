@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hmac
 import os
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -54,12 +55,16 @@ class Cipher:
 
     def decrypt(self, text: str, *place: str | int) -> str:
         """The clear text. A missing key raises ``MissingKeyError``, and a changed value ``DamagedError``."""
+        if not isinstance(text, str):
+            raise damaged(f"A value in handrail_{place[0]}")
         if not text.startswith(MARK):
             return text
         if text.startswith(_ESCAPE):
             return text.removeprefix(_ESCAPE)
         prefix = text[: len(MARK) + 9]
         if prefix not in self._keys:
+            if not re.fullmatch(f"{MARK}[0-9a-f]{{8}}:", prefix):
+                raise damaged(f"An encrypted value in handrail_{place[0]}")
             lacks = "has another key" if self._keys else "is not set"
             raise MissingKeyError(
                 f"The store is encrypted, and {KEYS_VARIABLE} {lacks}. Set it to the store's keys, the "

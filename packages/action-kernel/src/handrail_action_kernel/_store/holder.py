@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from functools import cache
 from pathlib import Path
 
@@ -16,9 +17,10 @@ def is_dead(holder: str | None) -> bool:
     """True only when the holder is certainly gone. Of a process elsewhere, nothing is certain."""
     if not holder or holder == this_process():
         return False
-    machine, pid, started = holder.rsplit("|", 2)
-    if not machine or machine != _machine():
+    named = re.fullmatch(r"(.+)\|([0-9]{1,9})\|(.*)", str(holder))
+    if not named or named[1] != _machine():
         return False
+    pid, started = named[2], named[3]
     try:
         os.kill(int(pid), 0)
     except ProcessLookupError:

@@ -106,6 +106,6 @@ def _to_record(sql: Sql, row: _Row) -> Record:
     try:
         value = parse(sql.cipher.decrypt(row.value, "records", row.space, row.key))
         updated_at = datetime.fromisoformat(row.updated_at)
-    except (TypeError, ValueError, RecursionError):
+    except (DamagedError, TypeError, ValueError, RecursionError):
         raise damaged(f"The record {row.key!r} in {row.space!r}") from None
     return Record(row.space, row.key, value, row.version, row.user_id, row.tag, updated_at)

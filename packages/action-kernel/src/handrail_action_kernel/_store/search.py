@@ -262,7 +262,7 @@ def _add_word(where: _Where, word: str) -> None:
 
 def _searchable(sql: Sql, rows: list[Row]) -> dict[str, str]:
     """For each stream, the text in which words are looked for. Sealed values are no part of it."""
-    texts = {row["name"]: "\n".join(row[name] or "" for name in _NAMES[1:]) for row in rows}
+    texts = {row["name"]: "\n".join(str(row[name] or "") for name in _NAMES[1:]) for row in rows}
     for some in in_batches([row["id"] for row in rows]):
         statement = (
             f"SELECT {SELECTED} FROM handrail_streams s JOIN handrail_events e ON e.stream_id = s.id "
@@ -276,7 +276,7 @@ def _searchable(sql: Sql, rows: list[Row]) -> dict[str, str]:
             message = data.get("message")
             said = message.get("text") if isinstance(message, dict) else message
             texts[first.stream] += "\n" + "\n".join(_leaves([data.get("inputs"), data.get("intent"), said]))
-    return {name: f"{name.partition('/')[2]}\n{text}".lower() for name, text in texts.items()}
+    return {name: f"{str(name).partition('/')[2]}\n{text}".lower() for name, text in texts.items()}
 
 
 def _leaves(value: Any) -> Iterator[str]:
@@ -298,6 +298,8 @@ def _readable(rows: list[Row], gone: Callable[[str | None], bool]) -> list[Liste
 
 
 def _to_listed(row: Row, gone: Callable[[str | None], bool]) -> Listed:
+    if bytes in map(type, row.values()):
+        raise damaged(f"The row of {row['name']}")
     try:
         times: dict[str, Any] = {name: row[name] and datetime.fromisoformat(row[name]) for name in _TIMES}
     except (TypeError, ValueError):

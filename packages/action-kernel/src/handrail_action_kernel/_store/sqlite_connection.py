@@ -60,12 +60,19 @@ class SqliteConnection:
             _close(self.raw, self._locks)
 
     def rows(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
-        return self.raw.execute(statement, values).fetchall()
+        try:
+            return self.raw.execute(statement, values).fetchall()
+        except sqlite3.OperationalError as error:
+            if self.raw.text_factory is not str or not str(error).startswith("Could not decode"):
+                raise
+        self.raw.text_factory = _text_or_bytes  # It is slower, so it waits for a store that needs it.
+        return self.rows(statement, values)
 
     def snapshot(self) -> None:
         self.raw.execute("BEGIN")
 
     def scan(self, statement: str) -> Iterator[Any]:
+        self.raw.text_factory = _text_or_bytes
         return self.raw.execute(statement)
 
     def change(self, statement: str, values: Sequence[Any] = ()) -> int:
@@ -124,6 +131,14 @@ class SqliteConnection:
         finally:
             if self._locks:
                 self._locks.end(write=True)
+
+
+def _text_or_bytes(stored: bytes) -> str | bytes:
+    """A value that is not UTF-8 comes as bytes, which spoils its own row and not the whole result."""
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        return stored
 
 
 def _locks_of(path: Path) -> FileLocks:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
 
 from .database import Sql
-from .errors import damaged
+from .errors import DamagedError, damaged
 
 _REMEMBERED = 4096
 
@@ -18,20 +19,30 @@ def text_digest(text: str) -> str:
 
 
 def put(sql: Sql, text: str) -> None:
+    """Store a text, also in place of a damaged copy, which would spoil every new event that names it."""
     digest = text_digest(text)
-    row = (digest, sql.cipher.encrypt(text, "texts", digest))
-    sql.change("INSERT INTO handrail_texts VALUES (?, ?) ON CONFLICT DO NOTHING", row)
+    with suppress(DamagedError):
+        _read(sql, digest)
+        return
+    sql.change(
+        "INSERT INTO handrail_texts VALUES (?, ?) ON CONFLICT (digest) DO UPDATE SET value = excluded.value",
+        (digest, sql.cipher.encrypt(text, "texts", digest)),
+    )
 
 
 def get(sql: Sql, digest: str) -> str:
     known = sql.memo.texts
     if (text := known.get(digest)) is not None:
         return text
-    found = sql.rows("SELECT value FROM handrail_texts WHERE digest = ?", (digest,))
-    text = sql.cipher.decrypt(found[0][0], "texts", digest) if found else ""
-    if text_digest(text) != digest:
-        raise damaged(f"The text {digest}")
+    text = _read(sql, digest)
     if len(known) >= _REMEMBERED:
         known.clear()
     known[digest] = text
     return text
+
+
+def _read(sql: Sql, digest: str) -> str:
+    for (stored,) in sql.rows("SELECT value FROM handrail_texts WHERE digest = ?", (digest,)):
+        if text_digest(text := sql.cipher.decrypt(stored, "texts", digest)) == digest:
+            return text
+    raise damaged(f"The text {digest}")
