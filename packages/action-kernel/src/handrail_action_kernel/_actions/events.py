@@ -23,7 +23,7 @@ class Inputs(NamedTuple):
     """What makes two calls the same, if that is less than ``text``: a generated default does not count."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ActionEvent:
     """Something that happened to an action: when, by whom and why."""
 
@@ -36,7 +36,7 @@ class ActionEvent:
     reason: str = ""
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Proposed(ActionEvent):
     """The first event of every action."""
 
@@ -70,7 +70,7 @@ class Proposed(ActionEvent):
     expires_at: datetime | None = None
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Validated(ActionEvent):
     """The tool's own validation has seen an approver's edit."""
 
@@ -80,7 +80,7 @@ class Validated(ActionEvent):
     contract: ActionContract
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Redeclared(ActionEvent):
     """The tool has changed in a way that voids no approval. From here on the gate sees it as it is now."""
 
@@ -90,7 +90,7 @@ class Redeclared(ActionEvent):
     contract: ActionContract
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Noted(ActionEvent):
     """What a process that takes up a waiting action later could not find out by itself."""
 
@@ -101,7 +101,7 @@ class Noted(ActionEvent):
     """The state of what the tool would change."""
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Judged(ActionEvent):
     """The gate, or the kernel in its place, has decided."""
 
@@ -118,7 +118,7 @@ class Rejected(Judged):
     type = "rejected"
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Asked(Judged):
     type = "asked"
     expires_at: datetime | None = None
@@ -128,7 +128,7 @@ class Asked(Judged):
     """Only in store format 1, whose declarations have none."""
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Checked(ActionEvent):
     """A precondition was checked."""
 
@@ -139,7 +139,7 @@ class Checked(ActionEvent):
     found: Any = None
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Signed(ActionEvent):
     """A person said yes, and the action needs more of them."""
 
@@ -181,7 +181,7 @@ class SettledNotHappened(ActionEvent):
     type = "settled_not_happened"
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Replaced(ActionEvent):
     """An approver's edit made a new action, which the key now continues."""
 
@@ -196,7 +196,7 @@ class Retried(Replaced):
     explains = False
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Repeated(ActionEvent):
     """A person who was shown this failure let the same call run again."""
 
@@ -205,14 +205,14 @@ class Repeated(ActionEvent):
     repeated_by: str
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class UndoProposed(ActionEvent):
     type = "undo_proposed"
     explains = False
     undone_by: str
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Claimed(ActionEvent):
     """One process has won the right to run the tool."""
 
@@ -227,14 +227,14 @@ class Claimed(ActionEvent):
     """What the call adds to the policy's memory, as far as that is known without its result."""
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Outcome(ActionEvent):
     """How one try ended. ``claim`` names the try, unless another process found it dead."""
 
     claim: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Completed(Outcome):
     """The tool returned. If the ledger does not keep the payload, the reason says why."""
 
@@ -244,7 +244,7 @@ class Completed(Outcome):
     enforcement: str = "declared"
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Failed(Outcome):
     type = "failed"
     sure: bool = False
@@ -252,7 +252,7 @@ class Failed(Outcome):
     bad_output: bool | None = None
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Suspended(Outcome):
     type = "suspended"
     details: Mapping[str, Any] | None = None
@@ -276,7 +276,7 @@ class Unreported(Outcome):
     type = "unreported"
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class LateOutcome(Outcome):
     """A try ended after the action had moved on without it."""
 

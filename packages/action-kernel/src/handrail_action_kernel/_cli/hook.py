@@ -9,7 +9,8 @@ import os
 import signal
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from .._base.printable import printable_lines
@@ -55,7 +56,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _decide(args: argparse.Namespace) -> dict[str, Any]:
-    import asyncio  # anyio's backend would add a sixth to the time, and a free SQLite store never needs it.
+    with _hidden("ssl"):  # asyncio would load it for connections that it never makes here.
+        import asyncio  # anyio's backend would add a sixth to the time, and a free SQLite store needs none.
 
     from .._store.location import default_store
     from .._store.store import Store
@@ -73,7 +75,20 @@ def _decide(args: argparse.Namespace) -> dict[str, Any]:
     url = args.store or default_store()
     store = Store(url)
     # A store that is passed in stays open. SQLite's connection closes when it is dropped, without a thread.
-    return asyncio.run(handle(event, args.policy, store=url if store.is_shared else store))
+    with _hidden("google.protobuf"):  # The CEL engine loads it where it is installed, and works without.
+        return asyncio.run(handle(event, args.policy, store=url if store.is_shared else store))
+
+
+@contextmanager
+def _hidden(name: str) -> Iterator[None]:
+    """Keep a module that is not loaded yet from loading meanwhile."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault(name, None)
+    try:
+        yield
+    finally:
+        if modules[name] is None:
+            del modules[name]
 
 
 def _settings(args: argparse.Namespace) -> dict[str, Any]:

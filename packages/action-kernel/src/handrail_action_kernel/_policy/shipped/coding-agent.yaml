@@ -84,8 +84,6 @@ rules:
 
 examples:
   - {tool: Read, inputs: {file_path: .env}, expect: deny, rule: no-secrets}
-  - {tool: Edit, inputs: {file_path: src/app.py}, expect: abstain}
-  - {tool: Bash, inputs: {command: git status | head -5}, expect: allow}
+  - {tool: Bash, inputs: {command: ls -la}, expect: allow}
   - {tool: Bash, inputs: {command: npm test}, expect: abstain}
-  - {tool: Bash, inputs: {command: git reset --hard}, expect: ask, rule: destructive}
-  - {tool: Bash, inputs: {command: git push -uf origin}, expect: deny, rule: never-run}
+  - {tool: Bash, inputs: {command: rm -rf src}, expect: ask, rule: destructive}

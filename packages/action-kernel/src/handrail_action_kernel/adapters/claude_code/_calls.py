@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 from contextlib import suppress
+from hashlib import sha256
 from typing import NamedTuple
 
 from ... import Action, ConflictError, Ledger, action_id
-from .._call import digest
 from ._events import Call
 
 # Most calls need no record, as their action's key follows from their id. LINKS has those that were asked
@@ -30,26 +31,26 @@ class Link(NamedTuple):
 class Calls:
     """The calls that one policy sees. Settings may name two policies, and each has its own actions."""
 
-    def __init__(self, ledger: Ledger, scope: str) -> None:
+    def __init__(self, ledger: Ledger, policy_path: str) -> None:
         self._ledger = ledger
         self._store = ledger.store
-        self.scope = scope
+        self._scope = _digest(policy_path)[:8]
 
     def name(self, call: Call) -> str:
         """The same for each event of one call."""
-        return self.name_of(call.session, call.id or digest(call.tool, call.inputs))
+        return self.name_of(call.session, call.id or _digest(call.tool, call.inputs))
 
     def name_of(self, session: str | None, tool_use_id: str) -> str:
-        return f"claude-code/{session}/{tool_use_id}/{self.scope}"
+        return f"claude-code/{session}/{tool_use_id}/{self._scope}"
 
     def spare_key(self, call: Call) -> str:
         """A key for a call whose own is taken, or that has no id."""
-        return f"claude-code/{call.session}/{os.urandom(16).hex()}/{self.scope}"
+        return f"claude-code/{call.session}/{os.urandom(16).hex()}/{self._scope}"
 
     def request(self, call: Call, inputs: object = None) -> str:
         """What the call asks for, who asks, and where."""
-        content = digest(call.tool, inputs or call.effective_inputs)
-        return digest(f"{self.scope}/{call.cwd}", None, call.agents, content)
+        content = _digest(call.tool, inputs or call.effective_inputs)
+        return _digest(f"{self._scope}/{call.cwd}", None, call.agents, content)
 
     async def link_of(self, name: str) -> Link:
         record = await self._store.get(_LINKS, name)
@@ -88,3 +89,7 @@ class Calls:
 
 def _was_denied(action: Action) -> bool:
     return action.events[-1].type == "denied"
+
+
+def _digest(*values: object) -> str:
+    return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]

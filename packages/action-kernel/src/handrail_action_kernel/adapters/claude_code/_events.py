@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ... import InputError
 
@@ -16,8 +15,7 @@ _SHELLS = ("Bash", "Monitor", "PowerShell")
 _NOTIFICATION = r"(?s)<task-notification>.*?<tool-use-id>([\w-]+)</tool-use-id>.*?<status>(\w+)</status>"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Call:
+class Call(NamedTuple):
     """One tool call."""
 
     id: str | None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shlex
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
@@ -24,7 +23,6 @@ from ... import (
     note_for_model,
     printable,
 )
-from .._call import digest
 from .._words import local_user
 from . import _events as events
 from ._calls import READY, Calls, Link
@@ -67,7 +65,7 @@ class _Hook:
         self._session = events.text_of(event, "session_id")
         is_file = isinstance(policy, str | os.PathLike)
         path = os.path.abspath(str(policy)) if is_file else getattr(policy, "path", None)
-        self._calls = Calls(ledger, digest(str(path))[:8])
+        self._calls = Calls(ledger, str(path))
 
     @cached_property
     def _gate(self) -> HookGate:
@@ -85,7 +83,7 @@ class _Hook:
             return events.answer("ask" if can_prompt else "deny", self._how_to_approve(action, can_prompt))
         if action.phase != "executing":
             return events.answer("deny", _refusal(action))
-        is_edited = replace(call, inputs=action.inputs).effective_inputs != call.effective_inputs
+        is_edited = call._replace(inputs=action.inputs).effective_inputs != call.effective_inputs
         decision = action.decision
         # An allow skips Claude Code's own prompts, and would also let a write through in plan mode.
         is_silent = (
@@ -124,7 +122,7 @@ class _Hook:
             await self._calls.link(name, Link(action.id, in_background=True))
         else:
             await self._report(action, result=response)
-        if replace(call, inputs=action.inputs).effective_inputs != call.effective_inputs:
+        if call._replace(inputs=action.inputs).effective_inputs != call.effective_inputs:
             await self._note("inputs_changed_by_host", call, action)
 
     async def close_what_never_ran(self) -> None:
@@ -164,7 +162,7 @@ class _Hook:
         link = await self._calls.link_of(name)
         # With no id from the host, nothing tells a replay from a new call.
         known = await self._ledger.latest(link.action) if call.id else None
-        if known and request == (link.request or self._calls.request(replace(call, inputs=known.inputs))):
+        if known and request == (link.request or self._calls.request(call._replace(inputs=known.inputs))):
             return known
         if known:
             await self._ledger.cancel(known.id, by=HOST, reason="Its inputs were changed")
