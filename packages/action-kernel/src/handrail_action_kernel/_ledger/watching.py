@@ -26,6 +26,7 @@ logger = logging.getLogger("handrail_action_kernel")
 _OPEN = Query(phases=(*NEED_A_PERSON, "executing"), order="oldest")
 _ROWS = 500
 _REST = 5  # A long queue is looked at less often, so that looking takes a small share of the time.
+_LONGEST_REST = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,7 @@ async def watch(histories: Histories, ids: Collection[str] | None, every: float)
                 logger.warning("The store cannot be watched for decisions, and is tried again. %s", error)
             failing, rest = True, every
         else:
-            failing, rest = False, max(every, _REST * (time.monotonic() - began))
+            failing, rest = False, max(every, min(_REST * (time.monotonic() - began), _LONGEST_REST))
             yield changes
         await anyio.sleep(rest)
 
