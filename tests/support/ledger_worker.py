@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail_action_kernel import ActionKernel, Decision, PhaseError, Store, StoreError, Tool, Transaction
+from handrail_action_kernel._store import sqlite
 
 
 def make_kernel(url, folder, *, asks=False, idempotent=False, passing=lambda place: None):
@@ -105,6 +106,7 @@ async def fill_the_disk(url, folder):
 
     kernel = make_kernel(url, folder, passing=lambda place: place == "sink" and passing(place))
     await pay(kernel, "first")
+    sqlite.PATIENCE = 0.1  # A full disk is waited out like a lock.
     try:
         await pay(kernel, "second")
     except StoreError as error:
