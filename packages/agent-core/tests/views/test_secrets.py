@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic import SecretStr
 
-from handrail import Agent, Policy, Reply, ToolCall, UserData, tool
+from handrail import Agent, Policy, Reply, ToolCall, ToolContext, UserData, tool
 from handrail._cli import main
 from handrail.testing import ScriptedModel, call
 
@@ -69,3 +69,20 @@ async def test_a_later_run_of_the_session_hides_it_too_while_its_model_still_rea
     assert events[-1].details["output"] == "It is [redacted], as I said."
     _, asked, returned, *_ = model.requests[-1].messages
     assert asked.calls[0].arguments == {"password": SECRET} and SECRET in returned.text
+
+
+async def test_a_secret_answer_is_in_no_view(tmp_path):
+    @tool(sandbox="read", effects=[])
+    async def unlock(ctx: ToolContext) -> str:
+        """Unlock."""
+        return f"Unlocked with {(await ctx.ask('Password?', returns=SecretStr)).get_secret_value()}"
+
+    agent = Agent.create(model=ScriptedModel([call("unlock"), "Done."]), tools=[unlock], user_id="ann")
+    result = await agent.run("Unlock it", session_id="s")
+    await agent.answer(result.pending[0].id, SecretStr(SECRET))
+    await agent.continue_run(result.run_id)
+
+    messages = await agent.messages("s")
+    assert "Unlocked with [redacted]" in [message.text for message in messages]
+    trail = [entry.to_json() for entry in await agent.aget_audit_trail()]
+    assert PIECE not in json.dumps([trail, await agent.store.export_user("ann")])

@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     answer = typed_answer(options.typed(args.answer), question.schema)
     run_id = str(block_on(runs.answer(question.id, answer, user_id=args.user)).run_id)
     if args.json:
-        options.print_json({"id": question.id, "answer": answer, "run_id": run_id})
+        options.print_json({"id": question.id, "run_id": run_id})
     else:
         print(f"Answered. To go on: {options.command_line(args, 'continue', run_id)}")
     return 0

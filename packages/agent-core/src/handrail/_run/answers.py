@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import pydantic
+from pydantic_core import to_jsonable_python
 
 from handrail._base.errors import ConfigurationError
 from handrail._base.messages import Reply, ToolSpec
@@ -44,6 +46,19 @@ class AnswerType:
 
     def build(self, value: Any) -> Any:
         return self._adapter.validate_json(json.dumps(value)) if self._adapter else value
+
+
+def as_json(answer: Any) -> Any:
+    """Return a person's answer as JSON, with its secrets' real values, or raise ``ValueError``."""
+
+    def simpler(item: Any) -> Any:
+        if hasattr(item, "get_secret_value"):
+            return item.get_secret_value()
+        if isinstance(item, pydantic.BaseModel):
+            return item.model_dump(by_alias=True)
+        return vars(item) if dataclasses.is_dataclass(item) else to_jsonable_python(item)
+
+    return json.loads(json.dumps(answer, default=simpler, allow_nan=False))
 
 
 def _read_type(source: Any) -> tuple[pydantic.TypeAdapter[Any], dict[str, Any]]:

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from handrail._base.errors import RunError
 from handrail._journal.ids import check_run_id, root_of, stream_of
 from handrail._journal.listeners import Listeners
@@ -15,7 +13,7 @@ from handrail._journal.reading import find_state, no_such_run
 from handrail._journal.signals import Signal, Signals
 from handrail._journal.state import RunState
 from handrail._journal.waits import ANSWERS, ForAnswer, Pending, action_behind, pending_of, wait_of
-from handrail._run.answers import AnswerType
+from handrail._run.answers import AnswerType, as_json
 from handrail._run.closing import Closer, cancelled
 from handrail_action_kernel import Action, ConflictError, InputError, Ledger, Store
 
@@ -81,7 +79,10 @@ class Runs:
         action, question = await self.question(question_id)
         if user_id is not None and user_id != action.user_id:
             raise RunError("This question was put to another user, and only they can answer it.")
-        value = to_jsonable_python(answer, fallback=repr, inf_nan_mode="null")
+        try:
+            value = as_json(answer)
+        except (TypeError, ValueError, RecursionError):
+            raise InputError("The answer does not fit the question: it has no JSON form.") from None
         if problems := AnswerType(question.schema).problems(value):
             raise InputError(f"The answer does not fit the question: {'; '.join(problems)}")
         try:

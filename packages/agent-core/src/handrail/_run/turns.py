@@ -33,7 +33,7 @@ class SessionBusy(RunError):
 
 
 @dataclass(frozen=True)
-class Turn:
+class SessionTurn:
     """It is taken by saving ``session`` together with the run's event."""
 
     session: Session
@@ -83,7 +83,7 @@ async def _waits_for(runs: Runs, state: RunState) -> str | None:
 
 
 @contextlib.asynccontextmanager
-async def next_turn(runs: Runs, session: Session, run_id: str) -> AsyncIterator[Turn]:
+async def next_turn(runs: Runs, session: Session, run_id: str) -> AsyncIterator[SessionTurn]:
     """Yield the session's next turn, for the block to save. If another run has it, raise ``SessionBusy``."""
     try:
         async with contextlib.AsyncExitStack() as stack:
@@ -105,7 +105,7 @@ async def _last_run(runs: Runs, session: Session) -> RunState | None:
     return None
 
 
-async def _turn_after(runs: Runs, session: Session, last: RunState | None, run_id: str) -> Turn:
+async def _turn_after(runs: Runs, session: Session, last: RunState | None, run_id: str) -> SessionTurn:
     preface: list[Message] = []
     aside = []
     if last and not last.finished:
@@ -121,8 +121,8 @@ async def _turn_after(runs: Runs, session: Session, last: RunState | None, run_i
         session, last=run_id, before_last=last.id if last else None, aside=tuple(aside)
     )
     if last is None:
-        return Turn(after, None, tuple(preface), Conversation())
-    return Turn(after, last.seq, tuple(preface), last.conversation)
+        return SessionTurn(after, None, tuple(preface), Conversation())
+    return SessionTurn(after, last.seq, tuple(preface), last.conversation)
 
 
 async def _results_so_far(runs: Runs, state: RunState) -> list[Message]:

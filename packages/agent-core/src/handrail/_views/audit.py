@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from handrail._journal.reading import actions_of, read_tree
+from handrail._journal.sealing import secrets_of
 from handrail._run.runs import Runs
 from handrail._views.events import Viewer
 from handrail_action_kernel import redact
@@ -35,6 +36,9 @@ async def audit_of(runs: Runs, run_id: str) -> list[AuditEntry]:
     actions = await actions_of(runs.ledger, run_id)
     tree = await read_tree(runs.store, run_id)
     viewer = Viewer(runs, actions)
+    viewer.secrets.update(
+        secret for stream in tree.values() for event in stream for secret in secrets_of(event)
+    )
     chains: dict[str, tuple[str, ...]] = {}
     entries: dict[int, AuditEntry] = {}
     for each, stream in tree.items():

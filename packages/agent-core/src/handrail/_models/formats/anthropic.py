@@ -37,7 +37,7 @@ from handrail._models.formats.base import (
     members,
 )
 from handrail._models.formats.lenient import read_arguments
-from handrail._models.formats.toolbox import Toolbox
+from handrail._models.formats.wire_tools import WireTools
 from handrail._models.prices import billing_of
 from handrail._models.settings import Settings
 
@@ -80,7 +80,7 @@ class AnthropicMessages(Format):
             return True
         return super().give_up(complaint, request)
 
-    def enforces_output(self, toolbox: Toolbox) -> bool:
+    def enforces_output(self, toolbox: WireTools) -> bool:
         return toolbox.output is not None and toolbox.output.strict
 
     @property
@@ -91,7 +91,7 @@ class AnthropicMessages(Format):
     def reader(self, request: ModelRequest, on_text: OnText) -> Reader:
         return _MessageReader(on_text)
 
-    def encode(self, request: ModelRequest, toolbox: Toolbox, *, stream: bool) -> bytes:
+    def encode(self, request: ModelRequest, toolbox: WireTools, *, stream: bool) -> bytes:
         messages = [*request.examples, *_without_refused_turns(request.messages)]
         blocks = self.encoded_history(messages, toolbox)
         if (
@@ -112,7 +112,7 @@ class AnthropicMessages(Format):
         )
         return b'{%b%b,"messages":[%b]}' % (head, mode, b",".join(turns))
 
-    def fields(self, toolbox: Toolbox) -> Json:
+    def fields(self, toolbox: WireTools) -> Json:
         fields: Json = {"max_tokens": self.max_tokens}
         if self.connector.client is None:
             fields |= self._cache_mark
@@ -134,7 +134,7 @@ class AnthropicMessages(Format):
     def user(self, message: UserMessage) -> list[Json]:
         return _blocks(message.text, message.images, message.files)
 
-    def assistant(self, reply: Reply, echo: Json, toolbox: Toolbox) -> list[Json]:
+    def assistant(self, reply: Reply, echo: Json, toolbox: WireTools) -> list[Json]:
         blocks = echo.get("blocks", ())
         if blocks and sum(block["type"] == "tool_use" for block in blocks) == len(reply.calls):
             ids = (self.call_id(call.id) for call in reply.calls)

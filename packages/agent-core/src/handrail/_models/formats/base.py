@@ -26,7 +26,7 @@ from handrail._connectors.connector import Connector
 from handrail._models.failures import Failure
 from handrail._models.formats.lenient import fit, read, read_answer, read_arguments
 from handrail._models.formats.tool_choice import released, with_wire_names
-from handrail._models.formats.toolbox import Toolbox, WireTool, digest, wire_name
+from handrail._models.formats.wire_tools import WireTool, WireTools, digest, wire_name
 from handrail._models.prices import Billing
 from handrail._models.settings import Settings
 from handrail._models.vendors import VENDORS, Api
@@ -130,7 +130,7 @@ class Format(ABC):
         self.settings = settings
         self._origin = f"{connector.vendor}{self.path}"
         self._usable_id = re.compile(self.call_ids or self.vendor.call_ids).fullmatch
-        self._toolbox: Toolbox | None = None
+        self._toolbox: WireTools | None = None
         self._instructions = "", b""
         self.max_tokens = settings.max_tokens
         self.revision = 0
@@ -148,10 +148,10 @@ class Format(ABC):
     def reader(self, request: ModelRequest, on_text: OnText) -> Reader: ...
 
     @abstractmethod
-    def encode(self, request: ModelRequest, toolbox: Toolbox, *, stream: bool) -> bytes: ...
+    def encode(self, request: ModelRequest, toolbox: WireTools, *, stream: bool) -> bytes: ...
 
     @abstractmethod
-    def fields(self, toolbox: Toolbox) -> Json:
+    def fields(self, toolbox: WireTools) -> Json:
         """Return the part of a request that stays the same from step to step."""
 
     @abstractmethod
@@ -161,32 +161,32 @@ class Format(ABC):
     def user(self, message: UserMessage) -> list[Json]: ...
 
     @abstractmethod
-    def assistant(self, reply: Reply, echo: Json, toolbox: Toolbox) -> list[Json]: ...
+    def assistant(self, reply: Reply, echo: Json, toolbox: WireTools) -> list[Json]: ...
 
     @abstractmethod
     def result(self, result: ToolResult) -> list[Json]: ...
 
-    def toolbox(self, request: ModelRequest) -> Toolbox:
+    def toolbox(self, request: ModelRequest) -> WireTools:
         toolbox = self._toolbox
         if toolbox is None or toolbox.source != (tuple(request.tools), request.output, self._strict):
             provider = self.schemas or self.vendor.schemas
-            toolbox = self._toolbox = Toolbox(request.tools, request.output, provider, self._strict)
+            toolbox = self._toolbox = WireTools(request.tools, request.output, provider, self._strict)
         return toolbox
 
     def passed_on(self) -> Json:
         """Return the settings that go into each request."""
         return self.settings.body
 
-    def enforces_output(self, toolbox: Toolbox) -> bool:
+    def enforces_output(self, toolbox: WireTools) -> bool:
         rule = self.vendor.output_format
         return rule == "always" or (rule == "without_tools" and not toolbox.tools)
 
-    def instructions(self, request: ModelRequest, toolbox: Toolbox) -> str:
+    def instructions(self, request: ModelRequest, toolbox: WireTools) -> str:
         if toolbox.output and not (self.enforces_output(toolbox) and self.vendor.shows_output_schema):
             return ask_for_json(request.instructions, toolbox)
         return request.instructions
 
-    def encoded_fields(self, request: ModelRequest, toolbox: Toolbox) -> bytes:
+    def encoded_fields(self, request: ModelRequest, toolbox: WireTools) -> bytes:
         has_called = request.step > 0 or any(type(last) is ToolResult for last in request.messages[-1:])
         if has_called not in toolbox.encoded:
             fields = {"model": self.model, **self.fields(toolbox)}
@@ -209,11 +209,11 @@ class Format(ABC):
             )
         return last[1]
 
-    def encoded_history(self, messages: Sequence[Message], toolbox: Toolbox) -> list[bytes]:
+    def encoded_history(self, messages: Sequence[Message], toolbox: WireTools) -> list[bytes]:
         key = self._cache_key
         return [message._encoded.get(key) or self._encode(message, toolbox) for message in messages]
 
-    def _encode(self, message: Message, toolbox: Toolbox, *, with_echo: bool = True) -> bytes:
+    def _encode(self, message: Message, toolbox: WireTools, *, with_echo: bool = True) -> bytes:
         if isinstance(message, Reply):
             items = self.assistant(message, self._echo(message) if with_echo else {}, toolbox)
         else:
@@ -232,7 +232,7 @@ class Format(ABC):
     def call_id(self, call_id: str) -> str:
         return call_id if self._usable_id(call_id) else digest(call_id)
 
-    def wire_call(self, call: ToolCall, toolbox: Toolbox) -> tuple[str, str, Any]:
+    def wire_call(self, call: ToolCall, toolbox: WireTools) -> tuple[str, str, Any]:
         """Return the id, the name and the arguments under which a past call goes back."""
         tool = toolbox.by_name.get(call.name)
         arguments = call.arguments
@@ -244,7 +244,7 @@ class Format(ABC):
                 arguments = tool.encode(arguments)
         return self.call_id(call.id), wire_name(call.name), arguments
 
-    def reply(self, turn: Turn, request: ModelRequest, toolbox: Toolbox, *, cost: float | None) -> Reply:
+    def reply(self, turn: Turn, request: ModelRequest, toolbox: WireTools, *, cost: float | None) -> Reply:
         stop, calls, output, echo = turn.stop, list[ToolCall](), None, None
         if stop not in ("length", "refusal"):
             echo = {"from": self._origin, **turn.echo} if turn.echo else None
@@ -307,7 +307,7 @@ class Format(ABC):
         return True
 
 
-def _own_call(call: ToolCall, taken: set[str], toolbox: Toolbox) -> ToolCall:
+def _own_call(call: ToolCall, taken: set[str], toolbox: WireTools) -> ToolCall:
     call_id = str(call.id or "")
     while not call_id or call_id in taken:
         call_id = secrets.token_hex(5)[:9]
@@ -327,7 +327,7 @@ def _decoded(value: Any, tool: WireTool) -> Any:
     return tool.decode(value)
 
 
-def ask_for_json(instructions: str, toolbox: Toolbox) -> str:
+def ask_for_json(instructions: str, toolbox: WireTools) -> str:
     """Put the answer's schema into the instructions, for a provider that would not show it to the model."""
     assert toolbox.output is not None
     wish = f"Give your final answer as JSON alone, fitting this schema: {as_text(toolbox.output.schema)}"

@@ -19,7 +19,7 @@ from handrail._models.formats.base import (
     with_text_files,
 )
 from handrail._models.formats.chat_reader import ChatReader
-from handrail._models.formats.toolbox import Toolbox, WireTool
+from handrail._models.formats.wire_tools import WireTool, WireTools
 
 _STREAM = b',"stream":true'
 _STREAM_WITH_USAGE = _STREAM + b',"stream_options":{"include_usage":true}'
@@ -33,7 +33,7 @@ class ChatCompletions(Format):
     def reader(self, request: ModelRequest, on_text: OnText) -> Reader:
         return ChatReader(on_text, self.toolbox(request).by_wire_name)
 
-    def encode(self, request: ModelRequest, toolbox: Toolbox, *, stream: bool) -> bytes:
+    def encode(self, request: ModelRequest, toolbox: WireTools, *, stream: bool) -> bytes:
         history = self.arrange([*request.examples, *request.messages], toolbox)
         if system := self.encoded_system(self.instructions(request, toolbox)):
             history.insert(0, system)
@@ -49,7 +49,7 @@ class ChatCompletions(Format):
             return super().give_up(complaint, request)
         return True
 
-    def arrange(self, messages: Sequence[Message], toolbox: Toolbox) -> list[bytes]:
+    def arrange(self, messages: Sequence[Message], toolbox: WireTools) -> list[bytes]:
         """A tool's message holds only text, so its images follow the turn's last result as the user's."""
         encoded = self.encoded_history(messages, toolbox)
         if self.vendor.user_after_tool and not [m for m in messages if type(m) is ToolResult and m.images]:
@@ -69,7 +69,7 @@ class ChatCompletions(Format):
                 images = []
         return arranged
 
-    def fields(self, toolbox: Toolbox) -> Json:
+    def fields(self, toolbox: WireTools) -> Json:
         fields: Json = {self.vendor.limit_field: self.max_tokens}
         if toolbox.tools:
             fields["tools"] = [
@@ -102,7 +102,7 @@ class ChatCompletions(Format):
             "Send its text instead, or use a model that reads PDFs."
         )
 
-    def assistant(self, reply: Reply, echo: Json, toolbox: Toolbox) -> list[Json]:
+    def assistant(self, reply: Reply, echo: Json, toolbox: WireTools) -> list[Json]:
         message: Json = {"role": "assistant", "content": reply.text or (None if reply.calls else NOTHING)}
         if think := echo.get("think"):
             message["content"] = think + reply.text

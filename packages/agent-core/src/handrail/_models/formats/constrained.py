@@ -9,7 +9,7 @@ from handrail._models.formats.base import NOTHING, Json, OnText, Reader, Turn, a
 from handrail._models.formats.chat import ChatCompletions, content
 from handrail._models.formats.chat_reader import ChatReader
 from handrail._models.formats.lenient import parse, read
-from handrail._models.formats.toolbox import Toolbox, WireTool
+from handrail._models.formats.wire_tools import WireTool, WireTools
 
 _LONGEST_ANSWER = 1000  # Characters. A small model that starts to repeat itself would never stop.
 _LONGEST_REPLY = 2048  # Tokens, for the same reason: a tool's arguments may be unbounded.
@@ -23,7 +23,7 @@ class Constrained(ChatCompletions):
     def reader(self, request: ModelRequest, on_text: OnText) -> Reader:
         return _ChoiceReader(on_text, typed=request.output is not None)
 
-    def instructions(self, request: ModelRequest, toolbox: Toolbox) -> str:
+    def instructions(self, request: ModelRequest, toolbox: WireTools) -> str:
         lines = [request.instructions, ""]
         if toolbox.tools:
             lines += ["Tools:", *map(_signature, toolbox.tools)]
@@ -31,10 +31,10 @@ class Constrained(ChatCompletions):
         text = "\n".join(lines).strip()
         return ask_for_json(text, toolbox) if toolbox.output else text
 
-    def arrange(self, messages: Sequence[Message], toolbox: Toolbox) -> list[bytes]:
+    def arrange(self, messages: Sequence[Message], toolbox: WireTools) -> list[bytes]:
         return self.encoded_history(messages, toolbox)
 
-    def fields(self, toolbox: Toolbox) -> Json:
+    def fields(self, toolbox: WireTools) -> Json:
         choices = [_object(tool={"const": tool.name}, arguments=tool.schema) for tool in toolbox.tools]
         answer = toolbox.output.schema if toolbox.output else {"type": "string", "maxLength": _LONGEST_ANSWER}
         schema = {"anyOf": [*choices, _object(answer=answer)]}
@@ -43,7 +43,7 @@ class Constrained(ChatCompletions):
             "response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
         }
 
-    def assistant(self, reply: Reply, echo: Json, toolbox: Toolbox) -> list[Json]:
+    def assistant(self, reply: Reply, echo: Json, toolbox: WireTools) -> list[Json]:
         calls = [self.wire_call(call, toolbox) for call in reply.calls]
         typed = parse(reply.text) if toolbox.output else None
         choices: list[Json] = [{"tool": name, "arguments": arguments} for _, name, arguments in calls]

@@ -20,7 +20,7 @@ from handrail._models.formats.base import (
     with_text_files,
 )
 from handrail._models.formats.lenient import parse, read_arguments
-from handrail._models.formats.toolbox import Toolbox, WireTool
+from handrail._models.formats.wire_tools import WireTool, WireTools
 from handrail._models.prices import billing_of
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -37,7 +37,7 @@ class Responses(Format):
     def reader(self, request: ModelRequest, on_text: OnText) -> Reader:
         return _ResponseReader(on_text)
 
-    def encode(self, request: ModelRequest, toolbox: Toolbox, *, stream: bool) -> bytes:
+    def encode(self, request: ModelRequest, toolbox: WireTools, *, stream: bool) -> bytes:
         return b'{%b%b%b,"input":[%b]}' % (
             self.encoded_fields(request, toolbox),
             b',"stream":true' if stream else b"",
@@ -45,7 +45,7 @@ class Responses(Format):
             b",".join(self.encoded_history([*request.examples, *request.messages], toolbox)),
         )
 
-    def fields(self, toolbox: Toolbox) -> Json:
+    def fields(self, toolbox: WireTools) -> Json:
         fields: Json = {
             "store": False,
             "include": ["reasoning.encrypted_content"],
@@ -77,7 +77,7 @@ class Responses(Format):
             {"role": "user", "content": _content(with_text_files(message), message.images, message.files)}
         ]
 
-    def assistant(self, reply: Reply, echo: Json, toolbox: Toolbox) -> list[Json]:
+    def assistant(self, reply: Reply, echo: Json, toolbox: WireTools) -> list[Json]:
         items = echo.get("items", ())
         if items and sum(item["type"] == "function_call" for item in items) == len(reply.calls):
             ids = (self.call_id(call.id) for call in reply.calls)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from handrail._models.formats.toolbox import wire_name
+from handrail._models.formats.wire_tools import wire_name
 
 
 def released(choice: Any) -> Any:

@@ -74,7 +74,7 @@ def _cost(root: dict[str, Any]) -> tuple[int, int]:
     return count(root)
 
 
-class Toolbox:
+class WireTools:
     """The typed answer has first claim on the provider's allowance for strictness, then each tool."""
 
     def __init__(
