@@ -126,6 +126,21 @@ async def test_the_audit_filters_and_shows_only_actions(kernel, store_url):
     command("audit", "--since", "yesterday", status=2)
 
 
+async def test_the_audit_is_in_causal_order_whatever_the_clocks_say(kernel, store_url):
+    waiting = await pay(kernel, 900)
+    await ActionKernel(None, store=kernel.store, clock=Clock()).approve(waiting.id, approver_id="ops")
+    await kernel.advance(waiting.id)
+    events = exported(store_url)
+    assert [event["seq"] for event in events] == [1, 2, 3, 4, 5, 6] and events[2]["at"] < events[0]["at"]
+
+
+async def test_the_audit_goes_on_past_a_damaged_event_and_says_so(kernel, store_url, capsys):
+    broken, whole = await pay(kernel, 1), await pay(kernel, 2)
+    sql(store_url, "UPDATE handrail_events SET data = '{' WHERE id = 1")
+    assert command("audit", status=1).count(whole.id) == 4
+    assert f"Event 1 of action/{broken.id} is damaged" in capsys.readouterr().err
+
+
 async def test_an_export_is_whole_and_can_be_checked_without_handrail(tmp_path):
     async with ActionKernel(ask, tools=[make_pay([])], store=tmp_path / "store.db") as kernel:
         for amount in range(101):

@@ -11,7 +11,9 @@ from handrail_action_kernel import (
     OutcomeUnknown,
     Policy,
     PrunedError,
+    Pruning,
     Tool,
+    ToolError,
 )
 from support.ledger import Clock, command, make_pay, sql, stored_text
 
@@ -139,6 +141,19 @@ async def test_work_goes_on_beside_a_prune_of_many_batches(past, today, paid, mo
             refused += 1
         await asyncio.sleep(0.002)
     assert (await pruning)["actions"] == 40 and await ids(past) == new and paid.count((1, "ada")) == 40
+
+
+async def test_an_action_that_is_tried_again_at_the_last_moment_stays(past, today, monkeypatch):
+    failing = raising("refuse", ToolError("No."))
+    first = await past.call(failing, {}, proposed_by="a", key="k")
+    step = Pruning.step
+
+    def retry_then_step(self, work):
+        today.call_sync(failing, {}, proposed_by="a", key="k", retry_failed=True)
+        return step(self, work)
+
+    monkeypatch.setattr(Pruning, "step", retry_then_step)
+    assert (await asyncio.to_thread(prune))["actions"] == 0 and len(await past.versions(first.id)) == 2
 
 
 POLICY = """

@@ -82,6 +82,32 @@ async def test_a_lease_has_one_holder_and_fences_out_the_last(store, store_url):
     assert not await store.is_leased("run")
 
 
+def in_a_child(work):
+    """Whether ``work`` gives true in a forked process."""
+    if not (pid := os.fork()):
+        try:
+            os._exit(0 if work() else 1)
+        finally:
+            os._exit(2)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+async def test_a_forked_child_renews_its_own_leases_and_leaves_its_parents(store):
+    async def renews():
+        async with store.lease("child", ttl=0.06):
+            expiries = set()
+            while len(expiries) < 3:
+                expiries.update(sql(store.url, "SELECT expires FROM handrail_leases WHERE name = 'child'"))
+                await asyncio.sleep(0.01)
+        return await store.is_leased("parent")
+
+    async with store.lease("parent", ttl=600):
+        assert await asyncio.to_thread(in_a_child, lambda: asyncio.run(asyncio.wait_for(renews(), 60)))
+        await store.put("notes", "k", 1, expected_version=0)
+        assert await store.is_leased("parent") and not await store.is_leased("child")
+
+
 async def test_deleting_a_user_leaves_no_trace_and_breaks_no_other_chain(store, store_url, tmp_path):
     kernel = ActionKernel(allow, tools=[make_pay([])], store=store)
     for user in ("lovelace", "bob"):

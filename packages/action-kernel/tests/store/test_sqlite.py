@@ -37,16 +37,6 @@ def read_every_file(store):
         path.read_bytes()
 
 
-def in_a_child(work):
-    """Whether ``work`` gives true in a forked process."""
-    if not (pid := os.fork()):
-        try:
-            os._exit(0 if work() else 1)
-        finally:
-            os._exit(2)
-    return os.waitpid(pid, 0)[1] == 0
-
-
 async def test_a_process_that_reads_its_own_files_loses_no_commit(store):
     for number in range(1, 4):
         await store.append("s", [("a", {})], expected_seq=None)
@@ -168,22 +158,6 @@ async def test_a_long_read_in_a_thread_holds_up_no_write(store):
     await store.put("notes", "k", 1, expected_version=0)
     written.set()
     assert await read
-
-
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-async def test_a_forked_child_renews_its_own_leases_and_leaves_its_parents(store):
-    async def renews():
-        async with store.lease("child", ttl=0.06):
-            expiries = set()
-            while len(expiries) < 3:
-                expiries.update(sql(store.url, "SELECT expires FROM handrail_leases WHERE name = 'child'"))
-                await asyncio.sleep(0.01)
-        return await store.is_leased("parent")
-
-    async with store.lease("parent", ttl=600):
-        assert await asyncio.to_thread(in_a_child, lambda: asyncio.run(asyncio.wait_for(renews(), 60)))
-        await store.put("notes", "k", 1, expected_version=0)
-        assert await store.is_leased("parent") and not await store.is_leased("child")
 
 
 async def test_a_backup_does_not_migrate_what_it_saves(store, tmp_path):

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-from .._actions import events as on
-from .._actions.history import History
 from .._actions.phases import PHASES
 from .._gate.tracked import owner_named
-from .._store import removal, search
+from .._store import removal
 from .._store.database import marks
 from .._store.query import Listed, Query
 from .._store.rows import stamp
 from .._store.store import Store
 from .._store.transaction import Reader
-from .streams import PREFIX, read_many
+from .families import Families, existing, in_runs
+from .streams import PREFIX
 
-T = TypeVar("T")
 _BATCH = 100
+_EVENTS_IN_A_BATCH = 500  # Of root runs, which have about one action for every two.
 _OVER = ("completed", "failed", "rejected", "expired", "unreported")
 _OPEN = [phase for phase in PHASES if phase not in _OVER]
 # What to remove, from which table, by which key. A charge counts until its bucket's sum has moved past it.
@@ -81,17 +80,21 @@ class Pruning:
 
     def remove_runs(self, roots: Sequence[Listed]) -> None:
         """Remove these finished runs with all in them, but for one in which something is recent or open."""
-        if roots:
-            self.step(lambda reader: self._remove(reader, _Families(reader, roots, with_runs=True)))
+        batch: list[Listed] = []
+        for root in roots:
+            batch.append(root)
+            if root is roots[-1] or sum(each.seq for each in batch) >= _EVENTS_IN_A_BATCH:
+                self._remove(batch, with_runs=True)
+                batch = []
 
     def remove_actions(self) -> None:
         """Remove the actions that belong to no run."""
         for rows in self.pages(Query(until=self.before, order="oldest")):
             over = [row for row in rows if row.phase in _OVER and row.updated_at < self.before]
-            owned = self.store.view_sync(partial(_in_runs, rows=over))
+            owned = self.store.view_sync(partial(in_runs, rows=over))
             self.left_to_runs += len(owned)
             if loose := [row for row in over if row.name not in owned and row.name not in self._counted]:
-                self.step(partial(self._remove_loose, rows=loose))
+                self._remove(loose, with_runs=False)
 
     def remove_expired(self) -> None:
         """Remove the memories and charges that have left their window."""
@@ -105,7 +108,7 @@ class Pruning:
         test, values = "space = ? AND updated_at < ?", [space, stamp(self.before)]
         for keys in () if self.dry_run else self._keys("records", "key", test, values):
             names = [stream_of(key) for (key,) in keys]
-            there = self.store.view_sync(partial(_existing, names=names))
+            there = self.store.view_sync(partial(existing, names=names))
             gone = [key for key, name in zip(keys, names, strict=True) if name not in there]
             self._delete("", "records", "key", gone, test, values)
 
@@ -141,11 +144,18 @@ class Pruning:
         if keys:
             self.step(work)
 
-    def _remove_loose(self, reader: Reader, rows: Sequence[Listed]) -> Counter[str]:
-        return self._remove(reader, _Families(reader, rows, with_runs=False))
+    def _remove(self, rows: Sequence[Listed], *, with_runs: bool) -> None:
+        """The reading is done before the transaction, which then passes over whatever has changed since."""
 
-    def _remove(self, reader: Reader, found: _Families) -> Counter[str]:
-        families = [family for family in found if all(self._is_over(reader, found, row) for row in family)]
+        def plan(reader: Reader) -> tuple[Families, list[list[Listed]]]:
+            found = Families(reader, rows, with_runs=with_runs)
+            return found, [each for each in found if all(self._is_over(reader, found, row) for row in each)]
+
+        found, families = self.store.view_sync(plan)
+        if families:
+            self.step(lambda reader: self._delete_families(reader, found, families))
+
+    def _delete_families(self, reader: Reader, found: Families, families: list[list[Listed]]) -> Counter[str]:
         if not self.dry_run:
             locked = removal.lock(reader.sql, [row.position for family in families for row in family])
             families = [each for each in families if all(locked.get(row.position) == row.seq for row in each)]
@@ -160,7 +170,7 @@ class Pruning:
             _bury(reader, found, rows)
         return removed
 
-    def _is_over(self, reader: Reader, found: _Families, row: Listed) -> bool:
+    def _is_over(self, reader: Reader, found: Families, row: Listed) -> bool:
         if row.updated_at >= self.before:
             return False
         if not row.name.startswith(PREFIX):
@@ -183,72 +193,7 @@ class Pruning:
         return any(each.phase not in _OVER or each.updated_at >= self.before for each in latest)
 
 
-class _Families:
-    """Some streams, each with all that it is tied to."""
-
-    def __init__(self, reader: Reader, rows: Sequence[Listed], *, with_runs: bool) -> None:
-        self.rows: dict[str, Listed] = {}
-        self.histories: dict[str, History] = {}
-        self._ties: dict[str, set[str]] = defaultdict(set)
-        self.runs = {row.id: row.name for row in rows} if with_runs else {}
-        new = search.heads(reader.sql, "name", [row.name for row in rows])
-        new += search.heads(reader.sql, "run_id", list(self.runs))
-        while new := list({row.name: row for row in new if row.name not in self.rows}.values()):
-            new = self._add(reader, new)
-        self.in_other_runs = _in_runs(
-            reader, [row for row in self.rows.values() if row.run_id not in self.runs]
-        )
-
-    def _add(self, reader: Reader, rows: list[Listed]) -> list[Listed]:
-        """Take in these streams, and return those that they are tied to."""
-        self.rows.update((row.name, row) for row in rows)
-        for row in rows:
-            if row.run_id in self.runs:
-                self._tie(row.name, self.runs[row.run_id])
-        ids = [row.id for row in rows if row.name.startswith(PREFIX)]
-        named = []
-        for history in read_many(reader, ids):
-            self.histories[PREFIX + history.id] = history
-            for other in _named_by(history):
-                self._tie(PREFIX + history.id, PREFIX + other)
-                named.append(PREFIX + other)
-        return search.heads(reader.sql, "name", named) + search.heads(reader.sql, "parent", ids)
-
-    def _tie(self, one: str, other: str) -> None:
-        self._ties[one].add(other)
-        self._ties[other].add(one)
-
-    def __iter__(self) -> Iterator[list[Listed]]:
-        seen: set[str] = set()
-        for first in self.rows:
-            family, waiting = [], [first]
-            while waiting:
-                name = waiting.pop()
-                if name in self.rows and name not in seen:
-                    seen.add(name)
-                    family.append(self.rows[name])
-                    waiting += self._ties[name]
-            if family:
-                yield family
-
-
-def _named_by(history: History) -> Iterable[str]:
-    call = history.proposal
-    undos = [event.undone_by for event in history.events if isinstance(event, on.UndoProposed)]
-    return filter(None, [call.parent, call.replaces, call.retries, call.undoes, history.replaced_by, *undos])
-
-
-def _in_runs(reader: Reader, rows: Sequence[Listed]) -> set[str]:
-    """The names of those whose ``run_id`` is a stored run's, and not just a host's thread."""
-    stored = _existing(reader, {f"run/{row.run_id}" for row in rows if row.run_id})
-    return {row.name for row in rows if f"run/{row.run_id}" in stored}
-
-
-def _existing(reader: Reader, names: Iterable[str]) -> set[str]:
-    return {row.name for row in search.heads(reader.sql, "name", list(names))}
-
-
-def _bury(reader: Reader, found: _Families, rows: Sequence[Listed]) -> None:
+def _bury(reader: Reader, found: Families, rows: Sequence[Listed]) -> None:
     """Delete the streams. A tombstone tells how the last edit or new try under its key ended."""
     phases, keyless = {}, []
     for row in rows:
