@@ -65,6 +65,7 @@ if TYPE_CHECKING:
     from ._views.conversation import SessionMessage as SessionMessage
     from ._views.events import RunEvent as RunEvent
     from ._views.metrics import Metrics as Metrics
+    from ._web.chat.app import ChatApp as ChatApp
     from ._web.inbox.inbox import Inbox as Inbox
 
 # Each name is imported on first use, so that a program pays only for the parts that it names.
@@ -74,6 +75,7 @@ _EXPORTS = {
     "ApprovalError": "handrail_action_kernel",
     "AuditEntry": "._views.audit",
     "BearerToken": "._connectors.auth",
+    "ChatApp": "._web.chat.app",
     "ConfigurationError": "._base.errors",
     "Connector": "._connectors.connector",
     "ConnectorError": "._connectors.errors",

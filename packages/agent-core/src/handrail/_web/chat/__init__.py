@@ -1,0 +1,1 @@
+"""An agent's conversations, as a page and over AG-UI."""

@@ -1,0 +1,215 @@
+"""One person's conversation: how it stands, and all that they can do in it. A thread is a session."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import anyio
+
+from handrail._base.errors import ConfigurationError, RunError
+from handrail._base.messages import File, Image
+from handrail._journal.ids import digest
+from handrail._journal.reading import find_all
+from handrail._journal.sessions import find_session
+from handrail._journal.state import RunState
+from handrail._journal.waits import ANSWERS, Pending, action_behind, pending_behind
+from handrail._run.outcomes import REFUSED
+from handrail._run.runner import RunOptions
+from handrail._run.turns import SessionBusy
+from handrail._web.access import Person
+from handrail._web.chat.worker import KEY_PREFIX, UNFINISHED, Status, Worker
+from handrail_action_kernel import Action, Listed, PhaseError, Query
+
+MAX_ID_CHARS = 200
+_TICK_SECONDS = 0.06
+
+
+class NoSuchThread(RunError):
+    def __init__(self) -> None:
+        super().__init__("You have no such conversation. Start a new one.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wait:
+    pending: Pending
+    action: Action
+    call_id: str
+    """The agent's own call that is held up. The one that waits may be a sub-agent's, inside it."""
+    may_decide: bool
+    """Whether it is an approval that this person can give."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenRun:
+    state: RunState
+    status: Status
+    waits: list[Wait]
+    error: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    rows: list[Listed]
+    """The thread's runs, oldest first."""
+    open_runs: list[OpenRun]
+    is_working: bool
+    mark: str
+    """It changes whenever what the thread shows does."""
+
+    @property
+    def waits(self) -> list[Wait]:
+        return [wait for run in self.open_runs for wait in run.waits]
+
+    def having(self, *statuses: Status) -> list[OpenRun]:
+        return [run for run in self.open_runs if run.status in statuses]
+
+
+class Thread:
+    def __init__(self, worker: Worker, person: Person, id: str) -> None:
+        self.id, self.person, self.runs = id, person, worker.runs
+        self.activity = worker.activity(id)
+        self._worker, self._ledger = worker, worker.runs.ledger
+
+    @classmethod
+    async def open(cls, worker: Worker, person: Person, id: str) -> Self:
+        """Return a thread that is new or this person's, or raise ``NoSuchThread``."""
+        thread = cls(worker, person, _checked("thread", id))
+        session = await find_session(worker.runs.store, id)
+        if session and session.user_id != person.name:
+            raise NoSuchThread
+        if any(row.agent != worker.runner.blueprint.name for row in await thread._rows()):
+            raise NoSuchThread
+        return thread
+
+    async def standing(self) -> Standing:
+        """Read how the thread stands, and continue each of its runs that can go on."""
+        was_busy = bool(self.activity.tasks)
+        rows = await self._rows()
+        open_runs = [await self._open_run(row.id) for row in rows if row.phase in UNFINISHED]
+        is_working = was_busy or any(run.status == "working" for run in open_runs)
+        # A sub-agent's calls, and a signature short of a quorum, change no run of the thread.
+        calls = Query(session_id=self.id, user_id=self.person.name, order="updated")
+        latest = await self.runs.store.view(lambda reader: reader.search(calls, limit=1).rows)
+        mark = digest(
+            [(row.name, row.seq) for row in (*rows, *latest)],
+            [(run.status, [(w.pending.id, len(w.action.events)) for w in run.waits]) for run in open_runs],
+            is_working,
+        )
+        return Standing(rows=rows, open_runs=open_runs, is_working=is_working, mark=mark)
+
+    async def tick(self) -> None:
+        """Wait a moment for more to happen."""
+        if tasks := list(self.activity.tasks.values()):
+            await asyncio.wait(tasks, timeout=_TICK_SECONDS)
+        else:
+            await anyio.sleep(_TICK_SECONDS)
+
+    async def send(
+        self, message_id: str, text: str, files: Sequence[File] = (), images: Sequence[Image] = ()
+    ) -> None:
+        """Start a run. A message that is sent twice under one id starts one."""
+        options = RunOptions(
+            user_id=self.person.name,
+            session_id=self.id,
+            key=f"{KEY_PREFIX}{digest(self.id)}:{_checked('message', message_id)}",
+            if_waiting="alongside",
+            files=files,
+            images=images,
+        )
+        try:
+            await self._worker.begin(self.id, self._worker.runner.request(text, options))
+        except SessionBusy:
+            raise RunError("The last message is still being answered. Send this when that is done.") from None
+
+    async def decide(
+        self, wait_id: str, approved: bool, *, reason: str | None = None, inputs: Any = None
+    ) -> None:
+        """Approve or deny a call. To repeat a decision, or to agree with another's, changes nothing."""
+        action = await self._action(wait_id)
+        name, groups = self.person.name, self.person.groups
+        try:
+            if action.phase == "pending_approval" and (why := self._ledger.why_not(action, name, groups)):
+                raise RunError(why)
+            if approved:
+                await self._ledger.approve(
+                    wait_id, approver_id=name, groups=groups, reason=reason, inputs=inputs
+                )
+            else:
+                await self._ledger.deny(wait_id, approver_id=name, groups=groups, reason=reason)
+        except PhaseError:
+            action = await self._ledger.latest(wait_id) or action
+            is_refused = action.phase in REFUSED
+            has_signed = any(signature.by == name for signature in action.signatures)
+            is_same = (has_signed or not is_refused) if approved else is_refused
+            if not is_same or inputs not in (None, action.inputs, action.shown_inputs):
+                raise RunError(f"This no longer waits for a decision. {action.reason}") from None
+
+    async def answer(self, wait_id: str, answer: Any) -> None:
+        """Answer a question. To repeat the answer changes nothing."""
+        await self._action(wait_id)
+        first = await self.runs.store.get(ANSWERS, wait_id)
+        if first is None:
+            await self.runs.answer(wait_id, answer, user_id=self.person.name)
+        elif first.value != answer:
+            raise RunError("This question has been answered already.")
+
+    async def withdraw(self, wait_id: str) -> None:
+        """Give up a call that waits. The model is told, and goes on without it."""
+        action = await self._action(wait_id)
+        if all(wait.pending.id != wait_id for wait in (await self.standing()).waits):
+            return
+        # Only a person who has checked can close a call whose outcome is unknown, so its run ends instead.
+        if (await self._ledger.cancel(action.id, by=self.person.name)).phase == "unknown":
+            await self.stop(action.run_id or "")
+
+    async def try_again(self, wait_id: str) -> None:
+        """Have a call that waits for a sign-in, or for something of its own, look whether it can run now."""
+        await self._action(wait_id)
+        for run in (await self.standing()).open_runs:
+            if any(wait.pending.id == wait_id and wait.action.suspended for wait in run.waits):
+                self._worker.go_on(run.state)
+
+    async def retry(self) -> None:
+        """Continue each run that an error has stopped."""
+        for run in (await self.standing()).having("stopped"):
+            self._worker.go_on(run.state)
+
+    async def stop(self, run_id: str) -> None:
+        if any(row.id == run_id for row in await self._rows()):
+            await self.runs.cancel(run_id, by=self.person.name)
+
+    async def _rows(self) -> list[Listed]:
+        query = Query(kind="run", session_id=self.id, user_id=self.person.name, parent=None, order="oldest")
+        return await find_all(self.runs.store, query)
+
+    async def _action(self, wait_id: str) -> Action:
+        action = await self._ledger.find(action_behind(_checked("interrupt", wait_id)))
+        if action is None or all(row.id != action.run_id for row in await self._rows()):
+            raise RunError(f"Nothing in this conversation waits under the id {wait_id!r}.")
+        return action
+
+    async def _open_run(self, run_id: str) -> OpenRun:
+        state, status = await self._worker.tend(run_id)
+        waits = []
+        for call in state.open_calls.values() if state.status == "waiting" and status != "stopped" else ():
+            for pending in await pending_behind(self._ledger, run_id, call.action_id):
+                action = await self._ledger.get(pending.action_id)
+                may_decide = pending.kind == "approval" and self._may_sign(action)
+                waits.append(
+                    Wait(pending=pending, action=action, call_id=call.action_id, may_decide=may_decide)
+                )
+        return OpenRun(state=state, status=status, waits=waits, error=self._worker.error_of(state))
+
+    def _may_sign(self, action: Action) -> bool:
+        has_signed = any(signature.by == self.person.name for signature in action.signatures)
+        is_short = has_signed and action.decision and len(action.signatures) < action.decision.quorum
+        return not is_short and self._ledger.why_not(action, self.person.name, self.person.groups) is None
+
+
+def _checked(what: str, id: str) -> str:
+    if not (0 < len(id) <= MAX_ID_CHARS and id.isprintable()):
+        raise ConfigurationError(f"The {what}'s id must be 1 to {MAX_ID_CHARS} printable characters.")
+    return id

@@ -1,0 +1,180 @@
+"""Driving the chat's runs in tasks of their own, so that none depends on a connection."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import weakref
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Literal
+
+import anyio
+
+from handrail._base.background import spawn
+from handrail._base.errors import HandrailError
+from handrail._journal.reading import find_all
+from handrail._journal.roster import is_driven
+from handrail._journal.state import RunState
+from handrail._run.request import RunRequest
+from handrail._run.runner import Runner
+from handrail._web.callbacks import cause_of
+from handrail_action_kernel import KernelError, Query, StoreError
+
+KEY_PREFIX = "chat:"
+"""What the key of each run that the chat begins starts with. Only those go on unasked."""
+UNFINISHED = ("running", "waiting", "interrupted", "paused")
+CONTINUED_AT_ONCE = 32
+GRACE_SECONDS = 10
+_FAILURES_KEPT = 10_000
+_SHUTDOWNS = ("CancelledError", "The agent was destroyed")
+
+log = logging.getLogger("handrail")
+Status = Literal["working", "waiting", "paused", "stopped", "over"]
+
+
+@dataclass(eq=False)
+class Activity:
+    """What this process is doing in one thread, by run. It lasts as long as a task or a reader holds it."""
+
+    tasks: dict[str, asyncio.Task[Exception | None]] = field(default_factory=dict)
+    pieces: dict[str, deque[tuple[int, str]]] = field(default_factory=dict)
+
+    def drafts(self) -> dict[str, list[str]]:
+        """Return the pieces of each streamed reply, by the id that it has once it is stored."""
+        found: dict[str, list[str]] = {}
+        for run_id, pieces in self.pieces.items():
+            for seq, text in pieces.copy():
+                found.setdefault(f"{run_id}-{seq + 1}", []).append(text)
+        return found
+
+
+class Worker:
+    def __init__(self, runner: Runner) -> None:
+        self.runner, self.runs = runner, runner.runs
+        self._activities: weakref.WeakValueDictionary[str, Activity] = weakref.WeakValueDictionary()
+        self._failures: dict[str, str] = {}
+        """Why a run's last try here failed. It may have failed before it could record that."""
+        self._slots = asyncio.Semaphore(CONTINUED_AT_ONCE)
+        self._watching: asyncio.Task[None] | None = None
+
+    def activity(self, thread_id: str) -> Activity:
+        return self._activities.setdefault(thread_id, Activity())
+
+    async def begin(self, thread_id: str, request: RunRequest) -> None:
+        """Start a run, and return once it is recorded."""
+        recorded = asyncio.get_running_loop().create_future()
+
+        def note() -> None:
+            if not recorded.done():
+                recorded.set_result(None)
+
+        task = self._start(thread_id, dataclasses.replace(request, on_recorded=note))
+        await asyncio.wait([task, recorded], return_when=asyncio.FIRST_COMPLETED)
+        if not recorded.done() and (error := task.result()):
+            raise error
+
+    def go_on(self, state: RunState) -> asyncio.Task[Exception | None]:
+        """Continue a run. A pause stays, as it is not the user's to lift."""
+        return self._start(state.start.session_id or "", RunRequest(run_id=state.id, user_id=state.user_id))
+
+    def error_of(self, state: RunState) -> str:
+        return self._failures.get(state.id) or state.error or "The process that ran it has ended."
+
+    async def tend(self, run_id: str) -> tuple[RunState, Status]:
+        """Return how a run stands, and continue it if nothing holds it up."""
+        # Asked before the stream is read, so that a run which has just stopped is not taken for dead.
+        driven = await is_driven(self.runs.store, run_id)
+        state = await self.runs.get(run_id)
+        if state.finished:
+            return state, "over"
+        if driven or run_id in self.activity(state.start.session_id or "").tasks:
+            return state, "working"
+        if await self.runs.is_paused(state):
+            return state, "paused"
+        if run_id in self._failures:
+            return state, "stopped"
+        if state.status == "waiting":
+            pending = {item.id for item in await self.runs.pending(state)}
+            if pending and pending >= set(state.waits_for):
+                return state, "waiting"
+        has_failed = state.status == "interrupted" and not (state.error or "").startswith(_SHUTDOWNS)
+        if has_failed or not (state.start.key or "").startswith(KEY_PREFIX):
+            return state, "stopped"
+        self.go_on(state)
+        return state, "working"
+
+    def open(self) -> None:
+        if self._watching is None or self._watching.done():
+            self._watching = spawn(self._watch())
+
+    async def aclose(self) -> None:
+        """Give the runs that are under way a moment, because a tool that is cut off ends as unknown."""
+        with anyio.CancelScope(shield=True):
+            if self._watching:
+                self._watching.cancel()
+                await asyncio.wait([self._watching])
+            if tasks := [task for each in list(self._activities.values()) for task in each.tasks.values()]:
+                await asyncio.wait(tasks, timeout=GRACE_SECONDS)
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+
+    def _start(self, thread_id: str, request: RunRequest) -> asyncio.Task[Exception | None]:
+        activity, run_id = self.activity(thread_id), request.run_id
+        if run_id not in activity.tasks:
+            self._failures.pop(run_id, None)
+            activity.tasks[run_id] = spawn(self._drive(activity, request))
+            activity.tasks[run_id].add_done_callback(lambda task: activity.tasks.pop(run_id))
+        return activity.tasks[run_id]
+
+    async def _drive(self, activity: Activity, request: RunRequest) -> Exception | None:
+        run_id = request.run_id
+        try:
+            async with contextlib.nullcontext() if request.message else self._slots:
+                with self.runs.listeners.listening(run_id) as listener:
+                    activity.pieces[run_id] = listener.pieces
+                    await self.runner.drive(dataclasses.replace(request, streamed=True))
+        except Exception as error:
+            if isinstance(error, HandrailError) and error.run_id is None and request.message:
+                return error  # The message was refused, and its sender is told.
+            log.warning("Run %s stopped, and can be continued. %s", run_id, cause_of(error))
+            self._failures[run_id] = cause_of(error)
+            if len(self._failures) > _FAILURES_KEPT:
+                del self._failures[next(iter(self._failures))]
+            return error
+        return None
+
+    async def _watch(self) -> None:
+        """Continue, with nobody looking on, what a person has decided and what a restart has cut off."""
+        query = Query(kind="run", phases=UNFINISHED, parent=None, agent=self.runner.blueprint.name)
+        at_rest: dict[tuple[str, int], set[str]] = {}
+        async for changes in self.runs.ledger.watch():
+            try:
+                rows = await find_all(self.runs.store, query)
+            except StoreError:
+                continue  # The ledger's watch logs an outage.
+            before, at_rest = at_rest, {}
+            for row in rows:
+                if not (row.key or "").startswith(KEY_PREFIX):
+                    continue
+                waits = before.get((row.id, row.seq))
+                if waits is None or not waits <= changes.waiting:
+                    waits = await self._decisions_awaited(row.id)
+                if waits is not None:
+                    at_rest[row.id, row.seq] = waits
+
+    async def _decisions_awaited(self, run_id: str) -> set[str] | None:
+        """Tend a run, and return the actions whose decision would move it. ``None`` if it needs none."""
+        try:
+            state, status = await self.tend(run_id)
+            pending = await self.runs.pending(state) if status == "waiting" else []
+        except (HandrailError, KernelError) as error:
+            log.warning("Run %s cannot be continued. %s", run_id, error)
+            return set()
+        decisions = {item.id for item in pending if item.kind in ("approval", "unknown")}
+        if status == "waiting" and {item.id for item in pending} >= set(state.waits_for):
+            return decisions
+        return set() if status == "stopped" else None
