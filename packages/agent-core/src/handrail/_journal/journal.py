@@ -13,7 +13,15 @@ from handrail._journal.ids import root_of, stream_of
 from handrail._journal.reading import add_events
 from handrail._journal.signals import SIGNALS
 from handrail._journal.state import RunState
-from handrail_action_kernel import Lease, Listing, NewEvent, RecordExistsError, Store, Transaction
+from handrail_action_kernel import (
+    ConflictError,
+    Lease,
+    Listing,
+    NewEvent,
+    RecordExistsError,
+    Store,
+    Transaction,
+)
 
 
 class Journal:
@@ -130,12 +138,19 @@ class Journal:
         return committed
 
     async def catch_up(self) -> None:
-        """Take in a write that was stored although its caller was cancelled."""
-        staged = len(self._staged)
-        stored = await self._store.read(stream_of(self.state.id), after=self._stored)
-        self._stored += len(stored)
-        del self._staged[: len(stored)]
-        add_events(self.state, stored[staged:])
+        """Take in a write that was stored although its caller was cancelled, and store what is staged."""
+        while True:
+            staged = len(self._staged)
+            stored = await self._store.read(stream_of(self.state.id), after=self._stored)
+            self._stored += len(stored)
+            del self._staged[: len(stored)]
+            add_events(self.state, stored[staged:])
+            try:
+                await self.write()
+                return
+            except ConflictError:  # That write was still on its way.
+                if not await self._store.read(stream_of(self.state.id), after=self._stored):
+                    raise
 
     def _apply(self, event: JournalEvent, at: datetime) -> None:
         self.state.apply(event, at)

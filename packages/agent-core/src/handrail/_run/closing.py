@@ -28,7 +28,6 @@ class Closer:
     async def close(self, journal: Journal, end: RunFinished) -> None:
         """End a run and those below it. What waits is withdrawn, and every open call gets a result."""
         await journal.catch_up()
-        await journal.write()
         state = journal.state
         if state.finished:
             return

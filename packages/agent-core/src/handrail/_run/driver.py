@@ -106,8 +106,7 @@ async def _drive_leased(
         with anyio.CancelScope(shield=True), contextlib.suppress(KernelError):
             await journal.catch_up()
             if state.status == "running":
-                journal.stage(RunInterrupted(error=cause))
-            await journal.write()
+                await journal.write(RunInterrupted(error=cause))
         raise
     finally:
         if parent:
