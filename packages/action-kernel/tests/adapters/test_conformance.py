@@ -288,6 +288,29 @@ async def test_only_the_users_own_words_count_as_said(host, shop, sub_agent):
     assert shop.refunds == [60]
 
 
+async def test_a_budget_holds_from_run_to_run(host, shop):
+    shop.gate.write_text(
+        "default: allow\nbudgets: [{id: b, tools: '*refund', amount: inputs.amount, max: 100}]"
+    )
+    runs = [await host.start(shop, {"amount": amount}) for amount in (60, 61, 40)]
+    assert shop.refunds == [60, 40] and "40 of 100 left" in runs[1].told
+
+
+async def test_one_yes_in_the_host_does_not_meet_a_quorum(host, shop):
+    shop.gate.write_text("rules: [{tools: '*refund', decision: ask, quorum: 2}]")
+    run = await host.start(shop, {"amount": 500})
+    for _ in range(2):
+        run = await host.resume(shop, run, True)
+    assert (shop.refunds, await shop.phases()) == ([], ["pending_approval"])
+    (action,) = await shop.actions()
+    async with Ledger(shop.store) as ledger:
+        for person in ("ada", "bo"):
+            if (await ledger.get(action.id)).phase == "pending_approval":
+                await ledger.approve(action.id, approver_id=person)
+    await host.resume(shop, run)
+    assert shop.refunds == [500]
+
+
 @in_process
 async def test_the_policy_remembers_by_conversation(host, shop):
     shop.gate.write_text("""

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from handrail_action_kernel import Policy, PolicyError
+from handrail_action_kernel import Ledger, Policy, PolicyError
 from support.decide import decide
 from support.gated import Gated
 
@@ -71,6 +71,16 @@ rules: [{id: wire, tools: [wire], decision: ask, approvers: ["group:finance"], o
     for person in ("ada", "bo"):
         await kernel.approve(wire.id, approver_id=person)
     assert await kernel.phase("wire", session_id="s") == "pending_approval"
+
+
+@pytest.mark.anyio
+async def test_a_team_can_name_the_companys_groups_and_read_its_memories(team):
+    rule = {"when": "memory.order[inputs.id].total > 50", "decision": "ask", "approvers": "group:finance"}
+    kernel = Gated(team(f"rules: [{rule | {'tools': 'refund'}}]"))
+    await kernel.do("get", {"id": 1}, gives={"total": 60})
+    asked = await kernel.do("refund", {"id": 1})
+    assert asked.decision.approvers == ("ada", "bo")
+    assert await Ledger(kernel.store).check_edit(asked.id, inputs={"id": 2}, approver_id="ada")
 
 
 @pytest.mark.anyio

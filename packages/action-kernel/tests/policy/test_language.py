@@ -154,6 +154,15 @@ async def test_output_that_a_rule_does_not_keep_reaches_the_caller_and_not_the_l
     assert [(await kernel.get(each.id)).observation.payload for each in (hidden, kept)] == [None, "public"]
 
 
+@pytest.mark.anyio
+async def test_output_is_not_kept_of_a_call_that_only_observe_mode_lets_run():
+    kernel = Gated(
+        "mode: observe\nrules: [{tools: t, decision: deny}, {tools: '*', decision: abstain, keep_output: no}]"
+    )
+    action = await kernel.get((await kernel.do("t", gives="private")).id)
+    assert (action.phase, action.observation.payload) == ("completed", None)
+
+
 def rule(when, **sections):
     return json.dumps({"rules": [{"when": when, "decision": "deny"}], **sections})
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Verdict = Literal["allow", "deny", "ask", "abstain"]
 GROUP = "group:"
@@ -28,15 +28,10 @@ class Ask:
     """If one yes covers the rule for the session, the key under which that yes is kept."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Balance:
+class Balance(NamedTuple):
     """A budget as an action found it, before its own charge."""
 
     id: str
-    account: str = ""
-    """The name under which the store keeps it: ``id``, unless an outer policy has that for another budget."""
-    bucket: str = ""
-    """The store's digest of ``by``."""
     by: str | None
     """Whose share this is, if the budget is divided."""
     max: Decimal
@@ -51,6 +46,10 @@ class Balance:
     """When ``more`` comes back, as the oldest charges leave the window."""
     is_read: bool = False
     """Whether a rule reads what is left."""
+    account: str = ""
+    """The name under which the store keeps it: ``id``, unless an outer policy has that for another budget."""
+    bucket: str = ""
+    """The store's digest of ``by``."""
 
     @property
     def is_over(self) -> bool:
@@ -59,9 +58,13 @@ class Balance:
 
     def to_json(self) -> dict[str, Any]:
         """The balance as JSON, with its amounts as exact text."""
-        data = {item.name: getattr(self, item.name) for item in fields(self)}
-        data |= {name: f"{data[name]:f}" for name in _AMOUNTS if data[name] is not None}
-        return data | {"more_at": self.more_at and self.more_at.isoformat()}
+        data = self._asdict()
+        for name in _AMOUNTS:
+            if data[name] is not None:
+                data[name] = f"{data[name]:f}"
+        if self.more_at:
+            data["more_at"] = self.more_at.isoformat()
+        return data
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Balance:

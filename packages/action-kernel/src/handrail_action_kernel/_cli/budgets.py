@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from .._actions.decision import Balance
@@ -64,5 +63,5 @@ def _balances(reader: Reader, policy: Policy | None) -> list[Balance]:
             account = names[budget.definition]
             unused = Balance(id=budget.id, account=account, by=None, max=budget.max, window=budget.window)
             own = [share for share in stored if share.account == account] or [unused]
-            shares += [replace(share, max=budget.max, window=budget.window) for share in own]
+            shares += [share._replace(max=budget.max, window=budget.window) for share in own]
     return [budgets.look(reader, share, now, with_more=True) for share in shares]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from .._actions import events as on
+from .._actions.action import Action
 from .._actions.contract import NEEDS_A_PERSON, NEVER
 from .._actions.decision import Decision
 from .._actions.history import History
@@ -19,14 +20,15 @@ from .protocol import Gate, to_decision
 from .votes import signers
 
 
-async def ask_gate(gate: Gate | None, history: History, facts: Facts, timeout: float) -> Decision:
-    """The gate's decision, under the trust levels that override every gate."""
+async def ask_gate(
+    gate: Gate | None, history: History, action: Action, facts: Facts, timeout: float
+) -> Decision:
+    """The gate's decision on ``action``, a snapshot of ``history``. Trust levels override it."""
     level = history.contract.required_level
     if level >= NEVER:
         return Decision.deny("Trust level 5: this action may never run.")
     if gate is None:
         return Decision.deny("This kernel has no gate, so it allows nothing.")
-    action = history.snapshot()
     try:
         decision = to_decision(await within(timeout, lambda: gate.decide(action, facts)))
         if dumps(action.inputs) != history.inputs.text:

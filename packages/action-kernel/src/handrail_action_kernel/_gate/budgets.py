@@ -7,7 +7,6 @@ reads only the charges that have left the window since the last claim, however m
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Context, Decimal
 from typing import Any, NamedTuple
@@ -33,7 +32,7 @@ def look(reader: Reader, wanted: Balance, now: datetime, *, with_more: bool = Fa
     """``wanted`` with what is spent and left now and, if that is too little, with when more comes."""
     row = _row(reader, wanted)
     total = _aged(reader, wanted, row, now) if row else _Sum(_ZERO, "")
-    balance = replace(wanted, spent=total.spent, left=_left(wanted, total))
+    balance = wanted._replace(spent=total.spent, left=_left(wanted, total))
     return _with_more(reader, balance, total) if with_more or balance.is_over else balance
 
 
@@ -146,5 +145,5 @@ def _with_more(reader: Reader, balance: Balance, total: _Sum) -> Balance:
     query = f"SELECT at {_CHARGES} AND at >= ? AND amount <> '0' ORDER BY at LIMIT 1"
     for (oldest,) in reader.sql.rows(query, (*place, total.since)):
         more_at = datetime.fromisoformat(oldest) + timedelta(seconds=balance.window)
-        return replace(balance, more=_total(reader, "at = ?", (*place, oldest)), more_at=more_at)
+        return balance._replace(more=_total(reader, "at = ?", (*place, oldest)), more_at=more_at)
     return balance

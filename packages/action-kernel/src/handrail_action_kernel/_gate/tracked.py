@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from .._base.json import dumps
@@ -75,7 +76,7 @@ class Tracked(Protocol):
     def spends(self, action: Action, facts: Facts) -> dict[str, Balance]:
         """By definition, the budgets that the call draws on or that its rules read, as if untouched."""
 
-    def notes(self, action: Action, facts: Facts, result: Any, has_result: bool) -> dict[str, Note]:
+    def notes(self, action: Action, now: datetime, result: Any, has_result: bool) -> dict[str, Note]:
         """By definition, what the call adds to memory."""
 
 

@@ -55,8 +55,7 @@ class Tracker:
             for definition, wanted in book.spends(action, facts).items():
                 account = self.names[definition]
                 has_paid = was_claimed and budgets.is_charged(reader, action.id, account)
-                wanted = replace(
-                    wanted,
+                wanted = wanted._replace(
                     account=account,
                     bucket="" if wanted.by is None else reader.keyed(wanted.by),
                     by=redact(wanted.by, _secrets(action, facts)),
@@ -87,9 +86,9 @@ class Tracker:
 
     def notes(self, action: Action, now: datetime, result: Any = None, *, has_result: bool) -> list[Note]:
         """What a call adds to memory."""
-        facts, found = Facts(now=now), {}
+        found = {}
         for book in self.rulebooks:
-            found.update(book.notes(action, facts, result, has_result))
+            found.update(book.notes(action, now, result, has_result))
         return [note._replace(name=self.names[definition]) for definition, note in found.items()]
 
     def _needs(self, tool: str) -> Needs:

@@ -27,10 +27,11 @@ async def judge(
     timeout: float,
 ) -> Decision:
     """The gate's decision, with the facts that it read. Nothing about this action is written."""
+    action = history.snapshot()
     needs = tracker.needs(history.declaration.name) if tracker else None
     if not (tracker and needs and (needs.memory or needs.budgets)):
-        return await ask_gate(gate, history, facts, timeout)
-    action, was_claimed = history.snapshot(), history.last(on.Claimed) is not None
+        return await ask_gate(gate, history, action, facts, timeout)
+    was_claimed = history.last(on.Claimed) is not None
 
     def gather(reader: Reader) -> Facts:
         return tracker.gather(reader, action, facts, was_claimed=was_claimed)
@@ -44,4 +45,4 @@ async def judge(
             with suppress(ActionNotFoundError, DamagedError):
                 await histories.get(id)  # This records that its result is lost.
         known = await histories.store.view(gather)
-    return tracker.with_facts(await ask_gate(gate, history, known, timeout), action, known)
+    return tracker.with_facts(await ask_gate(gate, history, action, known, timeout), action, known)

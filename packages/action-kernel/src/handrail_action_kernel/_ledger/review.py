@@ -131,7 +131,7 @@ def _as_found(wanted: Balance, found: Balance | None) -> Balance:
     if found is None:
         return wanted
     left = max(Decimal(0), wanted.max - found.spent)
-    return replace(wanted, by=found.by, spent=found.spent, left=left, more=found.more, more_at=found.more_at)
+    return wanted._replace(by=found.by, spent=found.spent, left=left, more=found.more, more_at=found.more_at)
 
 
 def _under_trust(decision: Decision, call: Action) -> Decision:

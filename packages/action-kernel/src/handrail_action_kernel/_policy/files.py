@@ -45,7 +45,7 @@ class Loader:
             for node in extends.value if isinstance(extends.value, list) and extends.value else [extends]:
                 base = self._base(node, folder)
                 bases |= {book.digest: book for book in (*base.bases, base.rulebook)}
-        rulebook = Rulebook(_text(source), fields, Place(self._root, self.paths))
+        rulebook = Rulebook(_text(source), fields, Place(self._root, self.paths), list(bases.values()))
         examples = fields["examples"].items("'examples'") if "examples" in fields else []
         location = Path(path).absolute() if path else None
         file = PolicyFile(location, rulebook, [read_example(node) for node in examples], list(bases.values()))

@@ -31,12 +31,12 @@ class Memory(NamedTuple):
     per: str
     window: float | None
 
-    def note(self, action: Any, facts: Facts, result: Any) -> Note:
+    def note(self, action: Any, now: datetime, result: Any) -> Note:
         """What a call adds. ``result`` is ``MISSING`` if it is lost, or has yet to come."""
         owner, keys = owner_of(action, self.per), None
         try:
-            keys = self._keys(action, facts, result)
-            return Note(self.name, owner, self.window, list(self._entries(keys, action, facts, result)))
+            keys = self._keys(action, now, result)
+            return Note(self.name, owner, self.window, list(self._entries(keys, action, now, result)))
         except _NoResult:
             problem = f"the result of a call of {action.tool} was lost"
             return Note(self.name, owner, self.window, (), problem, keys, awaits_result=True)
@@ -55,10 +55,10 @@ class Memory(NamedTuple):
         ]
         return {key for key in map(_as_key, keys) if key is not None}
 
-    def _keys(self, action: Any, facts: Facts, result: Any) -> list[Key]:
+    def _keys(self, action: Any, now: datetime, result: Any) -> list[Key]:
         if self.key is None:
             return [None]
-        found = _computed(self.key, action, facts, result)
+        found = _computed(self.key, action, now, result)
         keys = [_as_key(key) for key in (found if isinstance(found, list) else [found])]
         if None in keys:
             raise Unjudged("a key was not text or a whole number")
@@ -66,11 +66,11 @@ class Memory(NamedTuple):
             raise Unjudged(f"it would get over {MAX_ENTRIES:,} entries at once")
         return list(dict.fromkeys(keys))
 
-    def _entries(self, keys: list[Key], action: Any, facts: Facts, result: Any) -> Iterator[tuple[Key, Any]]:
+    def _entries(self, keys: list[Key], action: Any, now: datetime, result: Any) -> Iterator[tuple[Key, Any]]:
         value, size, total = MISSING, 0, 0
         for key in keys:
             if value is MISSING or "key" in self.value.reads.roots:
-                value = _computed(self.value, action, facts, result, key)
+                value = _computed(self.value, action, now, result, key)
                 value, size = _as_json(value.isoformat() if isinstance(value, datetime) else value)
             total += size + len(str(key))
             if total > MAX_NOTE_BYTES:
@@ -136,7 +136,7 @@ def as_variable(memories: Mapping[str, Memory], reads: Reads, action: Any, facts
 NOT_FETCHED = "Give the policy itself to the kernel, or join it to other gates with strictest"
 
 
-def _computed(expression: Expression, action: Any, facts: Facts, result: Any, key: Key = None) -> Any:
+def _computed(expression: Expression, action: Any, now: datetime, result: Any, key: Key = None) -> Any:
     reads = expression.reads
     if "result" in reads.roots and result is MISSING:
         raise _NoResult
@@ -145,7 +145,7 @@ def _computed(expression: Expression, action: Any, facts: Facts, result: Any, ke
         value = follow({"inputs": action.inputs, "result": result}.get(root, MISSING), tuple(fields))
         if value is not MISSING:
             return value
-    variables = of_call(action, reads) | {"now": facts.now, "key": key}
+    variables = of_call(action, reads) | {"now": now, "key": key}
     if "result" in reads.roots:
         variables["result"] = named_fields(result, "result", reads)
     return expression.value(variables)

@@ -129,10 +129,12 @@ def stored_policy(texts: Sequence[str], root: StrPath | None = None) -> Policy:
     """The policy whose files had these texts, the outermost first."""
     policy = Policy.allow_all()
     place = Place("" if root is None else os.path.abspath(root))
-    policy.rulebooks = [
-        Rulebook(text, parse(text, f"<policy {text_digest(text)[:8]}>").fields("the policy", SECTIONS), place)
-        for text in texts
-    ]
+    books: list[Rulebook] = []
+    for text in texts:
+        fields = parse(text, f"<policy {text_digest(text)[:8]}>").fields("the policy", SECTIONS)
+        books.append(Rulebook(text, fields, place, books if "extends" in fields else ()))
+    policy.rulebooks = books
+    policy._reads_now = True
     return policy
 
 

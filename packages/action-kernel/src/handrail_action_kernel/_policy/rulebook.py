@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -46,9 +47,9 @@ class _Plan(NamedTuple):
 
 
 class Rulebook:
-    """The rules, memories and budgets of one file."""
+    """The rules, memories and budgets of one file. It can use the groups and memories of ``bases``."""
 
-    def __init__(self, text: str, fields: dict[str, Node], place: Place) -> None:
+    def __init__(self, text: str, fields: dict[str, Node], place: Place, bases: Sequence[Rulebook]) -> None:
         self.text = text
         self.digest = text_digest(text)
         self.is_extension = "extends" in fields
@@ -58,8 +59,16 @@ class Rulebook:
         rules, budgets = (
             fields[key].items(repr(key)) if key in fields else [] for key in ("rules", "budgets")
         )
-        reader = Reader(place, read_groups(fields.get("groups")))
-        self.memories = reader.known["memory"] = read_memories(fields.get("remember"), reader)
+        self.groups: dict[str, tuple[str, ...]] = {}
+        self._readable: dict[str, Memory] = {}
+        for base in bases:
+            self.groups |= base.groups
+            self._readable |= base.memories
+        self.groups |= read_groups(fields.get("groups"))
+        reader = Reader(place, self.groups)
+        self.memories: dict[str, Memory] = read_memories(fields.get("remember"), reader)
+        self._readable |= self.memories
+        reader.known["memory"] = self._readable
         self.budgets = reader.known["budgets"] = read_budgets(budgets, reader, self.digest)
         self.rules = read_rules(rules, reader, self.digest)
         self.context_read: Collection[str] = reader.context_read
@@ -137,9 +146,9 @@ class Rulebook:
                 continue  # The decision says what is wrong.
         return found
 
-    def notes(self, action: Action, facts: Facts, result: Any, has_result: bool) -> dict[str, Note]:
+    def notes(self, action: Action, now: datetime, result: Any, has_result: bool) -> dict[str, Note]:
         result = result if has_result else MISSING
-        return {each.definition: each.note(action, facts, result) for each in self.plan(action.tool).writes}
+        return {each.definition: each.note(action, now, result) for each in self.plan(action.tool).writes}
 
     def _decide(self, plan: _Plan, action: Action, facts: Facts) -> Decision:
         matching = []
@@ -148,9 +157,10 @@ class Rulebook:
             if outcome is False:
                 continue
             if outcome is not True:
-                return self._denial(f"The condition of rule {rule.id!r} failed: {outcome}", rule.id)
+                denial = self._denial(f"The condition of rule {rule.id!r} failed: {outcome}", rule.id)
+                return self._hiding(denial, plan, action, facts)
             if rule.decision.verdict == "deny":
-                return rule.decision
+                return self._hiding(rule.decision, plan, action, facts)
             matching.append(rule.decision)
         if not matching:
             matching.append(plan.default)
@@ -165,6 +175,13 @@ class Rulebook:
             held = all_ask([decision for decision in matching if decision.verdict == "ask"])
         keep = keeps_output([decision.keep_output for decision in matching])
         return replace(held, keep_output=keep, policies=(self.digest,))
+
+    def _hiding(self, denial: Decision, plan: _Plan, action: Action, facts: Facts) -> Decision:
+        """In observe mode a denied call runs, so the rules that keep no output still count."""
+        for rule in plan.rules:
+            if rule.decision.keep_output is False and self.judge(rule, action, facts) is not False:
+                return replace(denial, keep_output=False)
+        return denial
 
     def _refusals(self, plan: _Plan, action: Action, facts: Facts) -> Iterator[Decision]:
         for budget in plan.charged:
@@ -206,7 +223,7 @@ class Rulebook:
         if "now" in reads.roots:
             found["now"] = facts.now
         if "memory" in reads.roots:
-            found["memory"] = as_variable(self.memories, reads, action, facts)
+            found["memory"] = as_variable(self._readable, reads, action, facts)
         if "budgets" in reads.roots:
             found["budgets"] = {
                 budget.id: {"left": float(self._balance(budget, action, facts).left)}
@@ -233,7 +250,7 @@ class Rulebook:
         recalls = [
             (memory, expression)
             for expression in filter(None, expressions)
-            for memory in memories_read(self.memories, expression.reads)
+            for memory in memories_read(self._readable, expression.reads)
         ]
         decisions = [*(rule.decision for rule in rules), *(budget.over for budget in charged)]
         once = frozenset(ask.once for decision in decisions for ask in decision.asks if ask.once)
