@@ -89,11 +89,11 @@ async def test_a_session_keeps_its_memory_and_its_messages_over_a_restart(shop, 
 
 async def test_a_run_waits_for_the_second_signature(shop):
     tools, done = shop
-    policy = Policy.from_yaml("rules: [{tools: refund, decision: ask, quorum: 2}]")
+    policy = Policy.from_yaml("rules: [{tools: refund, decision: ask, quorum: 2, approvers: 'group:ops'}]")
     desk = agent([call("refund", id=1, amount=5), "Done."], tools, policy=policy)
     result = await desk.run("Refund me.")
     for person, status in (("ada", "waiting"), ("ada", "waiting"), ("bo", "completed")):
-        await desk.approve(result.pending[0].id, approver_id=person)
+        await desk.approve(result.pending[0].id, approver_id=person, groups=["ops"])
         assert (await desk.continue_run(result.run_id)).status == status
     assert done == [5]
 

@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import logging
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 import anyio
@@ -52,19 +52,32 @@ class Controls:
         approver_id: str,
         reason: str | None = None,
         inputs: Mapping[str, Any] | None = None,
+        groups: Iterable[str] = (),
     ) -> Action:
         """Approve a pending action. Other ``inputs`` make a new one, which meets the gate again."""
         return await self._runs.ledger.approve(
-            action_id, approver_id=approver_id, reason=reason, inputs=inputs
+            action_id, approver_id=approver_id, reason=reason, inputs=inputs, groups=groups
         )
 
-    async def deny(self, action_id: str, *, approver_id: str, reason: str | None = None) -> Action:
+    async def deny(
+        self, action_id: str, *, approver_id: str, reason: str | None = None, groups: Iterable[str] = ()
+    ) -> Action:
         """Refuse a pending action. The model is told the reason."""
-        return await self._runs.ledger.deny(action_id, approver_id=approver_id, reason=reason)
+        return await self._runs.ledger.deny(action_id, approver_id=approver_id, reason=reason, groups=groups)
 
-    async def settle(self, action_id: str, *, happened: bool, by: str, reason: str | None = None) -> Action:
+    async def settle(
+        self,
+        action_id: str,
+        *,
+        happened: bool,
+        by: str,
+        reason: str | None = None,
+        groups: Iterable[str] = (),
+    ) -> Action:
         """Say whether an action whose outcome is unknown took effect."""
-        return await self._runs.ledger.settle(action_id, happened=happened, by=by, reason=reason)
+        return await self._runs.ledger.settle(
+            action_id, happened=happened, by=by, reason=reason, groups=groups
+        )
 
     async def answer(self, question_id: str, answer: Any, *, user_id: str | None = None) -> Action:
         """Answer a pending question. The user, if one is named here or on the agent, must be the run's."""
