@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from contextlib import asynccontextmanager
+from hashlib import sha256
 
 import pytest
 from pydantic import SecretStr
@@ -108,6 +109,18 @@ async def test_chains_are_checked_without_the_key_and_bodies_with_it(under, stor
     sql(store_url, "UPDATE handrail_events SET data = data || 'AAAA' WHERE stream_id = 2")
     async with under(OLD):
         assert len(json.loads(command("audit", "--verify", "--json", status=1))["problems"]) == 2
+
+
+async def test_an_event_cannot_pass_for_encrypted_in_a_store_that_has_no_key(under, store_url):
+    async with under() as (kernel, _):
+        await work(kernel, "k")
+    [(salt, data)] = sql(store_url, "SELECT salt, data FROM handrail_events WHERE id = 1")
+    digest = sha256((salt + data).encode()).hexdigest()
+    sql(
+        store_url,
+        f"UPDATE handrail_events SET data = 'aes:00000000:', salt = NULL, digest = '{digest}' WHERE id = 1",
+    )
+    assert "event 1 was changed" in command("audit", "--verify", status=1)
 
 
 async def test_a_value_that_is_moved_to_another_row_does_not_open(under, store_url):

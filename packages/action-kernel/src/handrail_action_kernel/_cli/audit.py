@@ -89,10 +89,14 @@ def _verify(store: Store, *, as_json: bool) -> int:
     else:
         for problem in verdict.problems:
             print(printable(problem))
-        finding = "The store is damaged" if verdict.problems else "Every chain holds"
+        finding = "No fault was found" if verdict.unopened else "Every chain holds"
+        if verdict.problems:
+            finding = "The store is damaged"
         print(f"{finding}: {verdict.events:,} events in {verdict.streams:,} streams were checked.")
         if verdict.unopened:
-            print(f"{verdict.unopened:,} are encrypted. Set HANDRAIL_STORE_KEYS to check their bodies too.")
+            print(
+                f"{verdict.unopened:,} are encrypted, and can be checked whole only with HANDRAIL_STORE_KEYS."
+            )
     return 1 if verdict.problems else 0
 
 

@@ -40,8 +40,11 @@ def verify(sql: Sql) -> Verdict:
     """Check the whole store."""
     verdict = Verdict()
     sql.snapshot()
-    if sql.cipher.prefix:
+    try:
         secret.unlock(sql, writing=False)
+    except MissingKeyError:
+        if sql.cipher.prefix:
+            raise
     query = f"SELECT {', '.join(_HEAD)} FROM handrail_streams WHERE id > ? ORDER BY id LIMIT {_BATCH}"
     after = -(2**63)
     while found := sql.rows(query, (after,)):
@@ -104,6 +107,8 @@ def _check_stream(
         except MissingKeyError:
             if sql.cipher.prefix:
                 raise
+            if sql.memo.secret:  # The store has never had a key.
+                raise _Fault(f"event {seq} was changed") from None
             verdict.unopened += 1
             header = _unopened_header(previous, row, is_old=seq <= head["format_1_events"])
         except (DamagedError, AttributeError, TypeError, ValueError):

@@ -179,7 +179,7 @@ class SqliteDatabase:
 
 
 def _waits() -> Iterator[float]:
-    return pauses(0.001, 0.05)
+    return pauses(0.001, 0.1)
 
 
 _opening = threading.Lock()
