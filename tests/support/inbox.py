@@ -2,23 +2,30 @@
 
 import asyncio
 import contextlib
+import html
 import re
 import socket
 import threading
 import time
-from typing import Any
+from decimal import Decimal
+from typing import Any, Literal
 
 import httpx2
+import pytest
 import uvicorn
 from pydantic import BaseModel, SecretStr
 
-from handrail import Policy, tool
+from handrail import Inbox, Policy, tool
 from handrail_action_kernel import ActionKernel, OutcomeUnknown
 
 TOKENS = {"ops": "token-of-the-ops-desk", "finance": "token-of-the-finance-desk"}
 POLICY = """
 default: ask
+budgets:
+  - {id: wires, tools: [wire], amount: inputs.amount, max: 5000}
 rules:
+  - {id: two, tools: [wire], decision: ask, approvers: [ops, finance, "group:audit"], quorum: 2,
+     self_approval: false}
   - {id: large, tools: [refund], when: "inputs.amount > 100", decision: ask, reason: Over 100,
      expires_in: 7000}
   - {id: larger, tools: [refund], when: "inputs.amount > 500", decision: ask, approvers: [finance]}
@@ -56,12 +63,22 @@ class Shop:
             self.done.append(value)
 
         @declare
+        def pay(price: Decimal, speed: Literal["slow", "fast"], gift: bool, tip: float | None) -> None:
+            """Pay a price."""
+            self.done.append((price, speed, gift, tip))
+
+        @declare
+        def wire(amount: int) -> None:
+            """Wire an amount."""
+            self.done.append(amount)
+
+        @declare
         def mail() -> None:
             """Lose the outcome."""
             raise OutcomeUnknown("The server hung up.")
 
         self.kernel = ActionKernel(
-            Policy.from_yaml(POLICY), tools=[refund, deploy, keep, mail], store=self.store
+            Policy.from_yaml(POLICY), tools=[refund, deploy, keep, pay, wire, mail], store=self.store
         )
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -129,6 +146,33 @@ class Person(httpx2.Client):
         return self.decide(
             action, "edit", **{f"input-{names.index(name)}": text for name, text in texts.items()}
         )
+
+
+def words(response):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
+
+
+def link(response, text):
+    """The address of the link that reads ``text``."""
+    return html.unescape(re.search(rf'href="([^"]*)"[^>]*>[^<]*{text}', response.text)[1])
+
+
+@pytest.fixture
+def shop(tmp_path):
+    with Shop(tmp_path / "store.db") as shop:
+        yield shop
+
+
+@pytest.fixture
+def url(shop):
+    with served(Inbox(shop.store, tokens=TOKENS)) as url:
+        yield url
+
+
+@pytest.fixture
+def ops(url):
+    with Person(url, TOKENS["ops"]) as person:
+        yield person
 
 
 def eventually(condition):

@@ -1,6 +1,5 @@
 """The inbox over HTTP: who gets in, what they see, and what their decisions do."""
 
-import html
 import json
 import re
 import time
@@ -13,34 +12,16 @@ from pydantic import SecretStr
 
 from handrail import ConfigurationError, Inbox, Tool
 from handrail.testing import call
+from support import inbox
 from support.desk import Desk, steps
-from support.inbox import TOKENS, Person, Shop, served
+from support.inbox import TOKENS, Person, Shop, served, words
 
 LOGINS = [{"host": "a", "password": "first-secret"}, {"host": "b", "password": "second-secret"}]
 DEPLOY = {"service": "web", "key": "key-secret", "logins": LOGINS}
 HIDDEN = [{"host": "a", "password": "[redacted]"}, {"host": "b", "password": "[redacted]"}]
 
 
-@pytest.fixture
-def shop(tmp_path):
-    with Shop(tmp_path / "store.db") as shop:
-        yield shop
-
-
-@pytest.fixture
-def url(shop):
-    with served(Inbox(shop.store, tokens=TOKENS)) as url:
-        yield url
-
-
-@pytest.fixture
-def ops(url):
-    with Person(url, TOKENS["ops"]) as person:
-        yield person
-
-
-def words(response):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
+shop, url, ops = inbox.shop, inbox.url, inbox.ops
 
 
 def test_a_store_that_only_the_kernel_wrote_shows_what_waits_and_why(shop, ops):
@@ -114,22 +95,21 @@ def test_an_edit_runs_in_place_of_the_original(shop, ops):
     assert shop.done == [(150, 'Part,\n"as agreed"')]
 
 
-@pytest.mark.parametrize(("amount", "phase"), [("600", "pending_approval"), ("5000", "rejected")])
-def test_an_edit_meets_the_policy_again(shop, ops, amount, phase):
+def test_an_edit_meets_the_policy_again(shop, ops):
     action = shop.refund()
-    ops.edit(action, amount=amount)
-    assert (shop.advance(action).phase, shop.done) == (phase, [])
+    ops.edit(action, amount="600")
+    assert (shop.advance(action).phase, shop.done) == ("pending_approval", [])
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("1,500", "amount must be JSON"),
-        ("", "amount must be JSON"),
-        ('"many"', "integer"),
-        ("NaN", "NaN"),
-        ('{"a": 1, "a": 2}', "is there twice"),
-        pytest.param("[" * 100_000, "nests too deeply", id="deep"),
+        ("1,500", "A comma can be read two ways"),
+        ("$200", "no currency sign"),
+        ("", "amount must be a whole number"),
+        ("12.5", "amount must be a whole number"),
+        ("NaN", "amount must be a whole number"),
+        ("3499", "Far too much"),
     ],
 )
 def test_a_bad_edit_names_its_cause_and_keeps_what_was_typed(shop, ops, text, cause):
@@ -137,8 +117,24 @@ def test_a_bad_edit_names_its_cause_and_keeps_what_was_typed(shop, ops, text, ca
     page = ops.edit(action, amount=text, note="A long explanation")
     assert page.status_code == 422
     assert cause in words(page)
-    assert "A long explanation</textarea>" in page.text
+    assert f'value="{text}"' in page.text
+    assert 'value="A long explanation"' in page.text
     assert shop.get(action).phase == "pending_approval"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[1,", "must be JSON"),
+        ('{"a": 1, "a": 2}', "is there twice"),
+        ("[NaN]", "NaN"),
+        pytest.param("[" * 100_000, "nests too deeply", id="deep"),
+    ],
+)
+def test_bad_json_in_an_edit_names_its_cause(shop, ops, text, cause):
+    action = shop.call("keep", {"value": [1]})
+    page = ops.edit(action, value=text)
+    assert (page.status_code, cause in words(page), shop.get(action).phase) == (422, True, "pending_approval")
 
 
 def test_secrets_are_on_no_page_and_survive_an_edit(shop, ops):
@@ -194,7 +190,7 @@ def test_a_redaction_mark_never_becomes_an_input_or_another_items_secret(shop, o
         ("100", '"100"'),
         ("", '""'),
         ({"a\u200b": None}, '{"a\\u200b": null}'),
-        ("{{ 7 * 7 }} مرحبا", "{{ 7 * 7 }} مرحبا"),
+        ("{{ 7 * 7 }} مرحبا", '"{{ 7 * 7 }} مرحبا"'),
     ],
     ids=ascii,
 )
@@ -211,14 +207,6 @@ def test_nobody_is_offered_an_approval_of_inputs_that_are_cut(shop, ops, padding
     assert ('value="approve"' in whole, "the end</dd>" in whole) == (True, True)
 
 
-def test_a_long_queue_comes_in_pages(shop, ops):
-    ids = [shop.refund().id for _ in range(52)]
-    pages = [re.findall(r'id="name-(\w+)"', ops.get("/", params={"page": n}).text) for n in (1, 2, 9)]
-    assert pages == [ids[:50], ids[50:], ids[50:]]
-    older = re.search(r'href="(\?before=\w+)"', ops.get("/history").text)[1]
-    assert re.findall(r"/actions/(\w+)", ops.get(f"/history{older}").text) == [ids[1], ids[0]]
-
-
 @pytest.mark.parametrize(
     ("path", "status"),
     [
@@ -226,8 +214,13 @@ def test_a_long_queue_comes_in_pages(shop, ops):
         ("/actions/%00", 404),
         ("/runs/run_nothing", 404),
         ("/runs/%00", 404),
-        ("/history?before=x", 404),
-        ("/?page=-1", 400),
+        ("/history?before=x", 400),
+        ("/?after=-1", 400),
+        ("/?decided=%00&after=%00", 400),
+        ("/history?since=12/04/2026", 400),
+        ("/history?decision=maybe", 400),
+        ("/runs?status=lost", 400),
+        ("/runs?before=7", 400),
         ("/nowhere", 404),
     ],
 )
@@ -255,14 +248,14 @@ def test_a_runs_page_has_its_sub_agents_decisions_tokens_and_cost(shop, ops):
     billing = desk.agent(models[0], name="billing").as_tool(description="Bills.")
     agent = desk.agent(models[1], name="support", tools=[billing], store=shop.kernel.store)
     result = agent.run_sync("My <b>money</b>, please.", user_id="user-7")
-    assert "Waits for an approval of refund" in words(ops.get(f"/runs/{result.pending[0].run_id}"))
+    assert "It waits for an approval Over 100" in words(ops.get(f"/runs/{result.pending[0].run_id}"))
     ops.decide(result.pending[0], "approve")
     shop.wait(agent.continue_run(result.run_id))
     page, used = words(ops.get(f"/runs/{result.run_id}")), agent.get_metrics(result.run_id)
     assert f"Tokens in {used.input_tokens} Tokens out {used.output_tokens} Cost ${used.cost:.4f}" in page
     story = (
         "My <b>money</b>",
-        "support › billing",
+        r"support › billing \d+ tokens in, \d+ out · Cost \$0.\d+ Task Refund.",
         "rule large",
         "Approved by ops",
         "refunded 200",

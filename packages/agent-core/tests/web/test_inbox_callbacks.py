@@ -15,7 +15,7 @@ from support.inbox import TOKENS, Person, Shop, eventually, served
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    monkeypatch.setattr("handrail._web.inbox.waiting.POLL_SECONDS", 0.02)
+    monkeypatch.setattr("handrail._web.inbox.inbox.POLL_SECONDS", 0.02)
 
 
 @pytest.fixture

@@ -139,9 +139,11 @@ class Ledger:
                 actions = [await self._current(action.id) for action in actions]
         return next((action for action in actions if action.phase not in NEED_A_PERSON), actions[0])
 
-    def why_not(self, action: Action, person: str, groups: Iterable[str] = ()) -> str | None:
-        """Why ``person`` may not approve or settle the action, or ``None`` if they may."""
-        return votes.why_not(action, action.decision, person, _names(groups))
+    def why_not(
+        self, action: Action, person: str, groups: Iterable[str] = (), *, denying: bool = False
+    ) -> str | None:
+        """Why ``person`` may not approve or settle the action, or deny it. ``None`` if they may."""
+        return votes.why_not(action, action.decision, person, _names(groups), denying=denying)
 
     async def approval(self, action: Action) -> Approval:
         """Who has signed an action, what its rules read, and what is left of its budgets."""

@@ -4,35 +4,45 @@ from __future__ import annotations
 
 import argparse
 
+from handrail._base.errors import RunError
 from handrail._cli import options
 from handrail._cli.console import call_text, print_ledger, short
 from handrail._journal.reading import actions_of
 from handrail._journal.state import as_text
 from handrail._run.runs import Runs
-from handrail._views.audit import AuditEntry, audit_of
+from handrail._views.audit import AuditEntry, audit_of, audit_of_actions, versions_of
 from handrail_action_kernel import block_on, printable
 
 _ROUTINE = ("instructions_set", "instructions_updated", "tool_returned")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", help="the run's id")
+    parser.add_argument("run", metavar="ID", help="a run's id, or an action's")
     options.add_store(parser)
     parser.epilog = "To filter, export or verify the whole ledger, use: handrail-gate audit"
 
 
 def run(args: argparse.Namespace) -> int:
     runs = Runs(options.open_store(args))
-    entries = block_on(audit_of(runs, args.run))
+    id = args.run.strip()
+    versions = block_on(versions_of(runs, id))
+    if not versions and not id.startswith("run_"):
+        raise RunError(
+            f"This store has no run or action {id!r}. `handrail runs` and `handrail pending` list them."
+        )
+    entries = block_on(audit_of_actions(runs, versions) if versions else audit_of(runs, id))
     if args.json:
         options.print_json([entry.to_json() for entry in entries])
         return 0
     for entry in entries:
         if entry.type not in _ROUTINE:
-            when = f"{entry.timestamp.astimezone():%Y-%m-%d %H:%M:%S}"
+            when = f"{entry.timestamp.astimezone():%Y-%m-%d %H:%M:%S %Z}"
             what = entry.type.removeprefix("action_").replace("_", " ")
             print(f"{when}  {printable(' / '.join(entry.agents))}  {what:<14} {_describe(entry)}".rstrip())
-    print_ledger(block_on(actions_of(runs.ledger, args.run)))
+    if not versions:
+        print_ledger(block_on(actions_of(runs.ledger, id)))
+    elif versions[0].run_id:
+        print(printable(f"Run: {versions[0].run_id}"))
     return 0
 
 

@@ -9,12 +9,13 @@ from handrail._journal.roster import ROSTER
 from handrail._journal.signals import SIGNALS
 from handrail._journal.waits import ANSWERS, action_behind
 from handrail._tools.mcp.rounds import ROUNDS
+from handrail._web.inbox.steward import CUT_OFF, UNDOING
 from handrail_action_kernel import PruneCommand, Pruning
 
 
 def _prune(pruning: Pruning) -> None:
     prune_runs(pruning)
-    for space in (SIGNALS, ROSTER):
+    for space in (SIGNALS, ROSTER, CUT_OFF, UNDOING):
         pruning.remove_records(space, stream_of)
     pruning.remove_records(ANSWERS, lambda key: f"action/{action_behind(key)}")
     for space in (REQUESTS, ROUNDS):

@@ -11,18 +11,15 @@ import os
 import secrets
 import signal
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
 
-from handrail._base.errors import ConfigurationError, RunError
+from handrail._base.errors import ConfigurationError
 from handrail._cli import options
-from handrail._journal.reading import find_state
 from handrail._web.inbox.inbox import LOOPBACK, Inbox
 from handrail_action_kernel import Store, printable
 
 TOKEN_VARIABLE = "HANDRAIL_INBOX_TOKEN"
 
 log = logging.getLogger("handrail")
-Wake = Callable[[str], Awaitable[None]]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="who decides; repeat it for one link each (default: your login name)",
     )
     after = parser.add_mutually_exclusive_group()
-    after.add_argument(
-        "--agent", metavar="FOLDER", help="continue this agent's runs here once they can go on"
-    )
+    after.add_argument("--agent", metavar="FOLDER", help="continue, cancel and undo this agent's runs here")
     after.add_argument("--temporal", metavar="ADDRESS", help="wake the fleet's runs once they can go on")
     parser.add_argument("--port", type=int, default=8470, help="0 takes any that is free (default: 8470)")
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
@@ -61,9 +56,11 @@ async def _serve(args: argparse.Namespace) -> None:
     store, tokens = options.open_store(args), _tokens(approvers)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(store.aclose)
-        wake = None
+        agent = wake = None
         if args.agent:
-            wake = await stack.enter_async_context(_continuing(args.agent, store))
+            from handrail._agent.agent import load_folder
+
+            agent = await stack.enter_async_context(load_folder(args.agent, {"store": store}))
         elif args.temporal:
             from handrail._fleet.dispatch import Dispatcher
 
@@ -73,7 +70,7 @@ async def _serve(args: argparse.Namespace) -> None:
         listener = stack.enter_context(_listen(args.host, args.port))
         address, port = listener.getsockname()[:2]
         hosts = [*LOOPBACK, args.host or address, address, *args.allow_host]
-        inbox = Inbox(store, tokens=tokens, allowed_hosts=hosts, on_decided=wake)
+        inbox = Inbox(store, tokens=tokens, allowed_hosts=hosts, on_decided=wake, agent=agent)
         await store.is_leased("inbox")  # A store that cannot be opened is reported now, not on a page.
 
         import uvicorn
@@ -114,31 +111,3 @@ def _listen(host: str, port: int) -> socket.socket:
         raise ConfigurationError(
             f"Cannot listen on {host}, port {port}: {error}. Choose another with --port or --host."
         ) from None
-
-
-@contextlib.asynccontextmanager
-async def _continuing(folder: str, store: Store) -> AsyncIterator[Wake]:
-    """Yield a function that continues one of the folder's runs, with the model that it was started with."""
-    from handrail._agent.agent import load_folder
-
-    async with contextlib.AsyncExitStack() as stack:
-        plain = await stack.enter_async_context(load_folder(folder, {"store": store}))
-        agents = {frozenset[tuple[str, str]](): plain}
-
-        async def wake(run_id: str) -> None:
-            state = await find_state(store, run_id)
-            if state is None or state.start.agent != plain.name or state.status == "paused":
-                return
-            source = state.start.source or {}
-            # Relative paths in approved inputs, and the sandbox's root, must mean what they meant then.
-            if source.get("cwd", os.getcwd()) != os.getcwd():
-                raise RunError(
-                    f"It began in {source['cwd']}. Serve from there, or run: handrail continue {run_id}"
-                )
-            flags = frozenset(source.get("flags", {}).items())
-            if flags not in agents:
-                agents[flags] = load_folder(folder, {"store": store}, dict(flags))
-                stack.push_async_exit(agents[flags])
-            await agents[flags].continue_run(run_id, user_id=state.user_id)
-
-        yield wake

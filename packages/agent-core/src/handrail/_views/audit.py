@@ -10,7 +10,7 @@ from handrail._journal.reading import actions_of, read_tree
 from handrail._journal.sealing import secrets_of
 from handrail._run.runs import Runs
 from handrail._views.events import Viewer
-from handrail_action_kernel import redact
+from handrail_action_kernel import Action, redact
 
 _QUOTING = ("inputs", "payload", "reason", "intent", "details")
 
@@ -49,23 +49,40 @@ async def audit_of(runs: Runs, run_id: str) -> list[AuditEntry]:
                 timestamp=event.at, type=event.type, details=details, run_id=each, agents=chains[each]
             )
     for action in actions:
-        each = action.labels["run_id"]
-        for event in await runs.ledger.history(action.id):
-            # One call may quote another's secret, as a sub-agent's task does.
-            quoting = {
-                name: redact(event.data[name], viewer.secrets) for name in _QUOTING if name in event.data
-            }
-            entries[event.position] = AuditEntry(
-                timestamp=event.at,
-                type=f"action_{event.type}",
-                details={
-                    **event.data,
-                    **quoting,
-                    "action_id": action.id,
-                    "tool": action.tool,
-                    "by": event.by,
-                },
-                run_id=each,
-                agents=chains.get(each, action.agents),
-            )
+        agents = chains.get(action.labels["run_id"], action.agents)
+        entries |= await _entries_of(runs, action, agents, viewer.secrets)
     return [entries[position] for position in sorted(entries)]
+
+
+async def versions_of(runs: Runs, action_id: str) -> list[Action]:
+    """Return an action with those that it was edited from and into, oldest first. An unknown id has none."""
+    action = await runs.ledger.find(action_id)
+    while action and action.replaces and (earlier := await runs.ledger.find(action.replaces)):
+        action = earlier
+    return await runs.ledger.versions(action.id) if action else []
+
+
+async def audit_of_actions(runs: Runs, actions: list[Action]) -> list[AuditEntry]:
+    """Return the entries of these actions alone, which need not belong to a run."""
+    secrets = {secret for action in actions for secret in action.secrets}
+    entries: dict[int, AuditEntry] = {}
+    for action in actions:
+        entries |= await _entries_of(runs, action, action.agents or (action.proposed_by,), secrets)
+    return [entries[position] for position in sorted(entries)]
+
+
+async def _entries_of(
+    runs: Runs, action: Action, agents: tuple[str, ...], secrets: set[str]
+) -> dict[int, AuditEntry]:
+    entries = {}
+    for event in await runs.ledger.history(action.id):
+        # One call may quote another's secret, as a sub-agent's task does.
+        quoting = {name: redact(event.data[name], secrets) for name in _QUOTING if name in event.data}
+        entries[event.position] = AuditEntry(
+            timestamp=event.at,
+            type=f"action_{event.type}",
+            details={**event.data, **quoting, "action_id": action.id, "tool": action.tool, "by": event.by},
+            run_id=action.labels.get("run_id", ""),
+            agents=agents,
+        )
+    return entries

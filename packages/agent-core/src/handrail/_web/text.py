@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 from handrail_action_kernel import Action, printable
 
 REDACTED = "[redacted]"
-BRIEF_CHARS, BRIEF_LINES = 2000, 30
+BRIEF_CHARS, BRIEF_LINES = 1000, 12
 _NOT_ASCII = re.compile(r"[^\n\t -~]")
 _LOOKS_LIKE_JSON = re.compile(r'|true|false|null|-?\d[\d.eE+-]*|[\["{].*|\s.*|.*[^\S\n]', re.DOTALL)
 
@@ -47,6 +47,19 @@ class Input:
     text: str
     kind: str
     """``text``, ``json`` or ``secret``."""
+
+
+def main_inputs(action: Action, chars: int = 160) -> str:
+    """Return one line that tells an action from its neighbours."""
+    given = action.shown_inputs
+    pairs = given.items() if isinstance(given, dict) else [("inputs", given)]
+    texts = [(name, value if isinstance(value, str) else as_json(value, None)) for name, value in pairs]
+    share = max(40, chars // max(len(texts), 1))
+    return _shorten(", ".join(f"{name}: {_shorten(text, share)}" for name, text in texts if text), 2 * chars)
+
+
+def _shorten(text: str, chars: int) -> str:
+    return text if len(text) <= chars else f"{text[:chars]}…"
 
 
 def inputs_of(action: Action, *, brief: bool) -> tuple[list[Input], bool]:

@@ -14,8 +14,8 @@ import anyio
 import anyio.lowlevel
 
 from handrail._web.callbacks import cause_of
-from handrail._web.inbox.waiting import PHASES
-from handrail_action_kernel import Action, ActionKernel, ActionNotFoundError, LeaseHeldError, invoke
+from handrail._web.inbox.verdicts import WAITING
+from handrail_action_kernel import Action, Changes, LeaseHeldError, Ledger, invoke
 
 SPACE = "inbox-notified"
 """One record for each wait that the host has heard of, and the name of the lease that guards them."""
@@ -32,14 +32,22 @@ def _key(action: Action) -> str:
 
 
 class Notifier:
-    def __init__(self, kernel: ActionKernel, callback: Callable[[Action], Any]) -> None:
-        self._kernel, self._store, self._callback = kernel, kernel.store, callback
+    def __init__(self, ledger: Ledger, callback: Callable[[Action], Any]) -> None:
+        self._ledger, self._store, self._callback = ledger, ledger.store, callback
+        self._keys: dict[str, str] | None = None
+        """Of each action that waits, by its id."""
         self._told: set[str] | None = None
         self._retries: dict[str, tuple[float, float]] = {}
         """For a call that failed: when to try again, and the pause that led there."""
 
-    async def look(self, waiting: list[Action]) -> None:
-        actions = {_key(action): action for action in waiting}
+    def note(self, changes: Changes) -> None:
+        keys = (self._keys or {}) | {action.id: _key(action) for action in changes.asked}
+        self._keys = {id: key for id, key in keys.items() if id in changes.waiting}
+
+    async def look(self) -> None:
+        if self._keys is None:
+            return
+        actions = dict.fromkeys(self._keys.values())
         self._retries = {key: retry for key, retry in self._retries.items() if key in actions}
         resting = {key for key, (due, _) in self._retries.items() if due > time.monotonic()}
         if actions.keys() - resting == self._told:
@@ -58,14 +66,11 @@ class Notifier:
 
     async def _still_waiting(self, key: str) -> Action | None:
         # The list was read before the lease was taken, so another inbox may know better.
-        try:
-            action = await self._kernel.get(key.partition("/")[0])
-        except ActionNotFoundError:
-            return None
-        return action if action.phase in PHASES and _key(action) == key else None
+        await anyio.lowlevel.checkpoint()
+        action = await self._ledger.find(key.partition("/")[0])
+        return action if action and action.phase in WAITING and _key(action) == key else None
 
     async def _tell(self, key: str) -> bool:
-        await anyio.lowlevel.checkpoint()
         if not (action := await self._still_waiting(key)):
             return False
         # An inbox that is told to stop first notes what it has sent, or the next one would send it again.

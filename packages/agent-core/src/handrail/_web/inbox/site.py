@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+from datetime import datetime
+
 from handrail._web import text
-from handrail._web.inbox import edits, timeline, waiting
+from handrail._web.inbox import edits, timeline, verdicts
 from handrail._web.render import Site
 
+
+def _dated(moment: datetime, clock: str = "%H:%M") -> str:
+    local = moment.astimezone()
+    return f"{local.day} {local:%b %Y}, {local.strftime(clock)} {local:%Z}"
+
+
+def _number(value: object) -> str:
+    return f"{value:,}"
+
+
 site = Site("handrail._web.inbox")
-site.templates.filters.update(dollars=timeline.dollars)
+site.templates.filters.update(dollars=timeline.dollars, dated=_dated, number=_number, json=text.as_json)
 site.templates.globals.update(
-    inputs_of=text.inputs_of, fields_of=edits.fields_of, may_decide=waiting.may_decide, WAITING=waiting.PHASES
+    inputs_of=text.inputs_of,
+    main_inputs=text.main_inputs,
+    fields_of=edits.fields_of,
+    verdicts_of=verdicts.verdicts_of,
+    DECISIONS=verdicts.DECISIONS,
 )
 page = site.page

@@ -1,56 +1,130 @@
-"""The actions that need a person, read once for all the pages and watchers of one inbox."""
+"""The actions that need a person, a page at a time, at a cost that does not grow with their number."""
 
 from __future__ import annotations
 
-import logging
+import asyncio
+import contextlib
+import functools
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Literal
 
 import anyio
+import anyio.lowlevel
 
-from handrail._web.callbacks import cause_of
-from handrail_action_kernel import Action, ActionKernel
+from handrail._base.background import spawn
+from handrail._web.inbox.verdicts import WAITING
+from handrail_action_kernel import Action, Ledger, Query, Reader, Store, StoreError
 
-PHASES = ("pending_approval", "unknown")
-POLL_SECONDS = 1.0
-_REST = 5  # A long queue is read less often, so that reading it takes a small share of the time.
+EVERYTHING = Query(phases=WAITING, order="oldest")
+LONG = 1000
+"""Past this many, the filters' counts are made after the page is sent, for the next one."""
+_BATCH = 100
+_MENU = 100
+_MOST_PASSED_OVER = 2000
+_COLUMNS: tuple[Literal["user_id", "tool", "rule", "agent"], ...] = ("user_id", "tool", "rule", "agent")
 
-log = logging.getLogger("handrail")
 
+@dataclass(frozen=True)
+class Counts:
+    total: int
+    by: dict[str, dict[str | None, int]]
+    """For each column, how many each of its values would leave, under the other filters."""
 
-def may_decide(person: str, action: Action) -> bool:
-    """Whether to offer the buttons. The kernel has the last word."""
-    return not action.decision or action.decision.approvers is None or person in action.decision.approvers
+    def commonest(self, column: str) -> list[tuple[str, int]]:
+        """Return the values that a filter's menu offers. The rest are found by search."""
+        return [(value, count) for value, count in islice(self.by[column].items(), _MENU) if value]
 
 
 class Waiting:
-    def __init__(self, kernel: ActionKernel) -> None:
-        self._kernel = kernel
-        self._actions: list[Action] = []
-        self._read_at = self._good_until = 0.0
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._store = ledger, ledger.store
+        self._counts: dict[Query, tuple[object, Counts]] = {}
+        self._recount: asyncio.Task[None] | None = None
+        self._expiries_due = 0.0
 
-    async def now(self) -> list[Action]:
-        """Return the actions, oldest first."""
+    async def catch_up(self) -> None:
+        """Have the ledger notice the approvals that have expired, and the tools whose process has died."""
+        queries = [Query(phases=["executing"])]
         began = time.monotonic()
-        actions = await self._kernel.pending()
-        if began >= self._read_at:
-            self._actions, self._read_at = actions, began
-            self._good_until = began + max(POLL_SECONDS, _REST * (time.monotonic() - began))
-        return actions
+        if began >= self._expiries_due:
+            queries.append(Query(phases=["pending_approval", "approved"], expired_by=datetime.now(UTC)))
+        for query in queries:
+            cursor = None
+            while True:
+                search = functools.partial(Reader.search, query=query, limit=_BATCH, cursor=cursor)
+                rows, cursor = await self._store.view(search)
+                await self._ledger.get_many(row.id for row in rows if not row.claimed)
+                if cursor is None:
+                    break
+                await anyio.lowlevel.checkpoint()
+        if len(queries) > 1:  # No index finds expiries, so a long queue is searched for them less often.
+            self._expiries_due = time.monotonic() + min(100 * (time.monotonic() - began), 5)
 
-    async def lately(self) -> list[Action]:
-        """Return the actions as they were a moment ago."""
-        return self._actions if time.monotonic() < self._good_until else await self.now()
+    async def page(
+        self, query: Query, cursor: str | None, size: int, keep: Callable[[Action], bool]
+    ) -> tuple[list[Action], str | None]:
+        """Return the next actions that fit, oldest first, and the cursor of the rest."""
+        found: list[Action] = []
+        read = 0
+        while len(found) < size and read < _MOST_PASSED_OVER:
+            search = functools.partial(Reader.search, query=query, limit=size - len(found), cursor=cursor)
+            rows, cursor = await self._store.view(search)
+            actions = await self._ledger.get_many(row.id for row in rows)
+            found += [action for action in actions if action.phase in WAITING and keep(action)]
+            read += len(rows)
+            if cursor is None:
+                break
+            await anyio.lowlevel.checkpoint()
+        return found, cursor
 
-    async def watch(self, look: Callable[[list[Action]], Awaitable[None]]) -> None:
-        """Show ``look`` the actions again and again. An outage is logged once, and outlasted."""
-        failing = False
-        while True:
-            try:
-                await look(await self.lately())
-                failing = False
-            except Exception as error:
-                if not failing:
-                    log.warning("The inbox cannot watch its store, and keeps trying. %s", cause_of(error))
-                failing = True
-            await anyio.sleep(POLL_SECONDS)
+    async def before(self, query: Query, cursor: str, size: int) -> str | None:
+        """Return the cursor of the page that ends at ``cursor``. The first page has none."""
+        backwards, beyond = replace(query, order="newest"), str(int(cursor) + 1)
+        rows, _ = await self._store.view(lambda reader: reader.search(backwards, size + 1, beyond))
+        return str(rows[size].position) if len(rows) > size else None
+
+    async def counts(self, query: Query) -> Counts:
+        """Return the counts, which are made again only when the queue has changed."""
+        state = total, _ = await self._store.view(_state)
+        counted_at, counts = self._counts.get(query, (None, None))
+        if counts and counted_at == state:
+            return counts
+        if counts is None or total <= LONG or query != EVERYTHING:
+            return await self._count(query, state)
+        if self._recount is None or self._recount.done():
+            self._recount = spawn(self._count_later(state))
+        return replace(counts, total=total)
+
+    async def _count(self, query: Query, state: object) -> Counts:
+        by: dict[str, dict[str | None, int]] = {}
+        for column in _COLUMNS:
+            by[column] = await _count_by(self._store, query, column)
+        tools = by["tool"]
+        counts = Counts(tools.get(query.tool, 0) if query.tool else sum(tools.values()), by)
+        if len(self._counts) >= 100:
+            self._counts.clear()
+        self._counts[query] = state, counts
+        return counts
+
+    async def _count_later(self, state: object) -> None:
+        await anyio.sleep(0.5)
+        with contextlib.suppress(StoreError):  # The next page says so.
+            await self._count(EVERYTHING, state)
+
+
+def _state(reader: Reader) -> tuple[int, object]:
+    """How many wait, and what differs whenever the queue does. The minute covers a swap of old for old."""
+    newest = reader.search(replace(EVERYTHING, order="newest"), 1).rows
+    return reader.count(EVERYTHING), ([row.position for row in newest], time.monotonic() // 60)
+
+
+async def _count_by(
+    store: Store, query: Query, column: Literal["user_id", "tool", "rule", "agent"]
+) -> dict[str | None, int]:
+    await anyio.lowlevel.checkpoint()
+    others = replace(query, **{column: getattr(EVERYTHING, column)})
+    return await store.view(lambda reader: reader.count_by(others, column))
