@@ -8,7 +8,6 @@ from datetime import datetime, timedelta
 
 from .._actions import events as on
 from .._actions.history import History
-from .._actions.secrets import redact
 from .._base.json import parse
 from .._base.threads import in_thread
 from .._gate.asking import event_for
@@ -76,7 +75,7 @@ class Checks:
         decision = await judge(self.histories, self.gate, tracker, present, facts, self.timeout)
         if decision.verdict != "deny":
             return None
-        return redact(f"The policy has changed, and denies it. {decision.reason}", history.inputs.secrets)
+        return f"The policy has changed, and denies it. {decision.reason}"
 
     async def before_claim(
         self, history: History, job: Job, *, host_decides: bool = False

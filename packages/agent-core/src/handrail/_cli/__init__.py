@@ -22,6 +22,8 @@ _COMMANDS = {
     "cancel": "End a run, and withdraw what it waits for.",
     "undo": "Take back what a run did, as far as its tools say how.",
     "audit": "Show who decided what in a run.",
+    "check": "Check an agent folder's policy, and list what waits that it would void.",
+    "rerun": "Run recorded conversations again with an agent folder, and show what differs.",
     "serve": "Open the inbox, a page on which people decide what waits.",
     "worker": "Carry out an agent folder's runs, as one of a fleet.",
     "prune": "Remove finished runs, sessions and actions that are older than an age.",

@@ -9,7 +9,7 @@ import json
 import os
 import shlex
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 from urllib.parse import urlsplit
 
 from handrail._base.errors import ConfigurationError, RunError
@@ -17,6 +17,7 @@ from handrail_action_kernel import Store, default_store
 
 if TYPE_CHECKING:
     from handrail._agent.agent import Agent
+    from handrail._agent.options import Options
     from handrail._journal.state import RunState
 
 _MODEL_FLAGS = ("connector", "model", "base_url", "api_key_env", "tool_calling")
@@ -52,6 +53,16 @@ def open_store(args: argparse.Namespace) -> Store:
     return Store(args.store or default_store())
 
 
+def existing_store(args: argparse.Namespace) -> Store:
+    """Return the store, for a command that must not take a mistyped path for an empty one."""
+    store = open_store(args)
+    if store.path is not None and not store.path.exists():
+        raise ConfigurationError(
+            f"There is no store at {store.path}. Name yours with --store or HANDRAIL_STORE."
+        )
+    return store
+
+
 def model_flags(args: argparse.Namespace) -> dict[str, str]:
     from handrail._models.open import PRESET_NAMES
 
@@ -69,7 +80,7 @@ def load_agent(args: argparse.Namespace) -> Agent[Any]:
         return load_folder(args.path, {"store": open_store(args)}, model_flags(args))
 
 
-def load_without_model(path: str, store: Store) -> Agent[Any]:
+def load_without_model(path: str, **options: Unpack[Options]) -> Agent[Any]:
     """Return a folder's agent for work that asks no model, and so needs no key."""
     from handrail._agent.agent import load_folder
     from handrail.testing import ScriptedModel
@@ -78,7 +89,7 @@ def load_without_model(path: str, store: Store) -> Agent[Any]:
         replays_sub_agents = True
 
     with prints_aside():
-        return load_folder(path, {"model": Unused([]), "store": store})
+        return load_folder(path, {"model": Unused([]), **options})
 
 
 def enter_folder(args: argparse.Namespace, state: RunState, method: str) -> tuple[str, dict[str, str]]:

@@ -28,11 +28,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    runs = Runs(options.open_store(args))
+    runs = Runs(options.existing_store(args))
     run_id, only = block_on(_meant(runs, args.id))
     again = [word for name in ("by", "reason", "agent") for word in _flag(args, name)]
     path, _ = options.enter_folder(args, block_on(runs.root(run_id)), "undo")
-    agent = options.load_without_model(path, runs.store)
+    agent = options.load_without_model(path, store=runs.store)
     try:
         runner = runner_of(agent)
         if args.dry_run:

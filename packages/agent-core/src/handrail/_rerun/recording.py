@@ -1,0 +1,92 @@
+"""What a recorded run asked for, and what came of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from handrail._base.files import StorageError, user_storage
+from handrail._base.messages import UserMessage
+from handrail._journal.events import ModelReplied, QuestionAnswered
+from handrail._journal.ids import call_key
+from handrail._journal.reading import fold, read_tree
+from handrail._journal.sealing import unseal
+from handrail._journal.state import RunState
+from handrail._journal.waits import action_behind
+from handrail._run.outcomes import OVER
+from handrail_action_kernel import Action, Ledger, Store, action_id
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RecordedCall:
+    made: Action
+    """As the model made it."""
+    last: Action
+    """The same action, or an approver's edit of it."""
+    is_open: bool
+    """Whether the run got no further: the call still waits, or was withdrawn as the run was cancelled."""
+    answers: list[QuestionAnswered]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recording:
+    state: RunState
+    message: UserMessage
+    """With the content of its files."""
+    at: datetime
+    calls: list[RecordedCall]
+    """Those of its sub-agents too, in the order in which they were asked for."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it came to its own end."""
+        return self.state.status in ("completed", "limit_reached")
+
+
+async def read_recording(store: Store, run_id: str) -> Recording:
+    tree = await read_tree(store, run_id)
+    state = fold(run_id, tree[run_id])
+    answers = [event for event in map(unseal, tree[run_id]) if isinstance(event, QuestionAnswered)]
+    keys = [
+        (stored.position, position, call_key(each, event.step, position))
+        for each, stream in tree.items()
+        for stored in stream
+        if isinstance(event := unseal(stored), ModelReplied)
+        for position in range(len(event.reply.calls))
+    ]
+    # Reading an action records its expiry. By this clock nothing has expired, so nothing is written.
+    began = tree[run_id][0].at
+    ledger = Ledger(store, clock=lambda: began)
+    calls = []
+    for *_, key in sorted(keys):
+        if versions := await ledger.versions(action_id(key, state.user_id)):
+            made, last = versions[0], versions[-1]
+            is_withdrawn = state.status == "cancelled" and last.events[-1].type == "cancelled"
+            own = [each for each in answers if action_behind(each.id) == made.id]
+            is_open = last.phase not in OVER or is_withdrawn
+            calls.append(RecordedCall(made=made, last=last, is_open=is_open, answers=own))
+    return Recording(state=state, message=await _message(store, state), at=began, calls=calls)
+
+
+async def _message(store: Store, state: RunState) -> UserMessage:
+    storage, message = user_storage(store, state.user_id), state.start.message
+    files = []
+    for file in message.files:
+        try:
+            files.append(replace(file, data=await storage.get(file.stored_as or "")))
+        except StorageError:
+            files.append(file)  # The model is told that it has been deleted.
+    return replace(message, files=tuple(files))
+
+
+def verdict_of(action: Action) -> str:
+    """Return what the gate first said of a call, with whom it asked."""
+    decisions: list[Any] = [getattr(event, "decision", None) for event in action.events]
+    decision = next(filter(None, decisions), None)
+    if decision is None:
+        return "invalid"
+    if decision.observed or decision.verdict != "ask":
+        return str(decision.observed or decision.verdict)
+    people = f" {', '.join(sorted(decision.approvers))}" if decision.approvers else ""
+    return f"ask{people}" + (f" (quorum {decision.quorum})" if decision.quorum > 1 else "")
