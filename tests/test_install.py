@@ -162,13 +162,13 @@ def test_an_agent_needs_no_extra(empty, wheels, folder):
 
 
 @pytest.mark.parametrize("folder", ["agent-core"])
-def test_the_example_runs_from_wheels(empty, wheels, folder, small_model):
+def test_the_example_runs_from_wheels(empty, wheels, folder, desk_model):
     empty.install(f"{wheels[folder]}[local]", *(wheels[small] for small in SMALL))
     assert empty.refund() == [123]
 
 
 @pytest.mark.parametrize("folder", ["agent-core"])
-def test_the_example_runs_from_one_git_url(empty, git_urls, folder, small_model):
+def test_the_example_runs_from_one_git_url(empty, git_urls, folder, desk_model):
     empty.install(f"handrail-agent-core[local] @ {git_urls[folder]}")
     from_git = re.findall(r"^(\S+) @ git\+file:", empty.uv_pip("freeze"), re.MULTILINE)
     assert set(from_git) == OURS

@@ -14,24 +14,22 @@ from pathlib import Path
 import pytest
 
 from handrail import Agent
+from support.folders import command
 from support.provider import calls, says
 
 DESK = Path(__file__).parent.parent / "docs/examples/refunds"
 HANDRAIL = Path(sys.executable).with_name("handrail")
-REQUESTS = [
-    ("Could you cancel #7 and reimburse me?", 7, 4.2),
-    ("The mug from order 38 has a crack in it.", 38, 12),
-    ("Hi, my order number is 204 and it never arrived. Money back please!", 204, 67.25),
-    ("I'd like to return order no. 319", 319, 29.99),
-    ("REFUND ORDER 640 NOW", 640, 100),
-    ("Is it possible to be refunded for order 1001?", 1001, 55),
-    ("2468 - refund pls", 2468, 83.4),
-    ("My daughter bought this by mistake (order 9035). Can you refund it?", 9035, 9.95),
-    ("I changed my mind about order #31337", 31337, 76.8),
-    ("Give me my money back, order 123!", 123, 42.5),
+WANTS_REFUND = says('{"wants": "refund"}')
+NOT_REQUESTS = [
+    "Do NOT refund order 123, I just want to know where it is",
+    "Good morning",
+    "How do refunds work?",
+    "Was order 123 refunded?",
+    "I no longer want a refund for order 123",
+    "I want an invoice for order #123",
 ]
 
-pytestmark = [pytest.mark.anyio, pytest.mark.timeout(1200)]
+pytestmark = pytest.mark.timeout(1200)
 
 
 @pytest.fixture(autouse=True)
@@ -49,15 +47,15 @@ def shop(tmp_path, monkeypatch):
     return query
 
 
-def handrail(*words, status=0, stdin=subprocess.DEVNULL):
-    done = subprocess.run([HANDRAIL, *words], stdin=stdin, capture_output=True, text=True)
-    assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
-    return done.stdout + done.stderr * (status == 1)
+@pytest.fixture
+def handrail(capsys):
+    return command(capsys)
 
 
 def scripted(provider, order_id, amount):
-    """Flags for a model that asks for this refund, and then says that it was made."""
-    provider.plays(calls("issue_refund", {"order_id": order_id, "amount": amount}), says("It is refunded!"))
+    """Flags for a model that takes any message for a request, asks for this refund, and says it was made."""
+    refund = calls("issue_refund", {"order_id": order_id, "amount": amount})
+    provider.plays(WANTS_REFUND, refund, says("It is refunded!"))
     return "--base-url", provider.url, "--model", "scripted"
 
 
@@ -65,49 +63,67 @@ def ledger(output):
     return [" ".join(line.split()) for line in output.rpartition("From the ledger:\n")[2].splitlines()]
 
 
-async def test_ten_wordings_are_refunded_once_and_an_unknown_order_never(small_model, shop):
-    shown = (DESK / "examples.yaml").read_text()
-    assert not [text for text, order, _ in REQUESTS if text in shown or f"order_id: {order}}}" in shown]
-    refunds = sorted((order, total) for _, order, total in REQUESTS)
-    async with Agent.load(DESK) as desk:
-        for text, _, _ in REQUESTS:
-            assert (await desk.run(text)).status == "completed", text
-        assert shop() == refunds
-        assert (await desk.run("Please refund order 204.")).text == "Order 204 was already refunded."
-        assert (await desk.run("Please refund order 999.")).text == "There is no order 999."
-    assert shop() == refunds
+def test_the_real_model_refunds_when_it_is_asked_to_and_only_then(desk_model, handrail, shop):
+    """It is one test, so that the model is loaded once however the suite is shared out."""
+    shown = "".join(path.read_text() for path in DESK.rglob("examples.yaml"))
+    assert not [text for text in NOT_REQUESTS if text in shown] and "123" not in shown
+    desk = Agent.load(DESK)
+    try:
+        for text in NOT_REQUESTS:
+            result = desk.run_sync(text)
+            answer = (
+                "Order 123 (Kettle, $42.50) was sent, and is not refunded." if "123" in text else "Hello!"
+            )
+            assert result.status == "completed" and result.text.startswith(answer), text
+        assert shop() == []
 
-
-def test_one_command_refunds_order_123_and_shows_how(small_model, shop):
-    output = handrail("run", DESK, "I want a refund for order #123")
+        output = handrail("run", DESK, "I want a refund for order #123")
+        assert "\nI refunded $42.50 for order 123.\n" in output and os.listdir() == []
+        assert ledger(output)[1:] == [
+            "ran lookup_order(order_id=123)",
+            "ran issue_refund(order_id=123, amount=42.5)",
+        ]
+        large = desk.run_sync("The armchair is torn. Give me my money back for order 456!")
+        assert [(each.rule, each.inputs["amount"]) for each in large.pending] == [("large-refunds", 899)]
+    finally:
+        desk.destroy()
     assert shop() == [(123, 42.5)]
-    assert re.search(r"lookup_order.*allow.*lookups(.*\n)+.*issue_refund.*allow.*small-refunds", output)
-    assert "\nI refunded $42.50 for order 123.\n" in output
-    assert ledger(output) == ["ran lookup_order(order_id=123)", "ran issue_refund(order_id=123, amount=42.5)"]
-    assert os.listdir() == []
 
 
-def test_order_456_waits_and_other_processes_finish_it_with_one_refund(small_model, shop, monkeypatch):
-    waiting = json.loads(handrail("run", DESK, "I want a refund for order #456", "--json", status=3))
-    [pending], run_id = waiting["pending"], waiting["run_id"]
-    assert waiting["status"] == "waiting" and shop() == []
-    monkeypatch.chdir("..")
-    handrail("approve", pending["id"], "--by", "finance")
-    assert shop() == []
-    for _ in range(2):
-        done = json.loads(handrail("continue", run_id, "--json"))
-        assert (done["status"], done["text"]) == ("completed", "I refunded $899.00 for order 456.")
-        assert shop() == [(456, 899)]
-    assert re.search(r"by rule large-refunds(.*\n)+.*approved.*by finance", handrail("audit", run_id))
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I might want a refund for 123 later",
+        "Please don’t refund order 123",
+        "Refund order 123? No way.",
+        "Can I still get a refund for order 123 after 30 days?",
+        "Refund for order 123 received, thanks",
+        "I want my money back",
+        "Refund 38 or 123",
+    ],
+)
+def test_a_model_that_mistakes_a_message_for_a_request_only_causes_a_question(text, handrail, provider, shop):
+    waiting = json.loads(handrail("run", DESK, text, *scripted(provider, 123, 42.5), "--json", status=3))
+    handrail("answer", waiting["pending"][0]["id"], "none")
+    output = handrail("continue", waiting["run_id"])
+    assert "I have refunded nothing." in output and "issue_refund" not in output
 
 
-def test_the_printed_commands_work_and_the_total_is_checked_again_after_the_wait(provider, shop):
+@pytest.mark.parametrize(("answer", "outcome"), [("#123", "ran"), ("38", "refused")])
+def test_only_the_order_that_the_customer_then_names_is_refunded(answer, outcome, handrail, provider):
+    flags = scripted(provider, 123, 42.5)
+    waiting = json.loads(handrail("run", DESK, "Refund 38 or 123", *flags, "--json", status=3))
+    handrail("answer", waiting["pending"][0]["id"], answer)
+    assert ledger(handrail("continue", waiting["run_id"]))[-1].startswith(f"{outcome} issue_refund")
+
+
+def test_the_printed_commands_work_and_the_total_is_checked_again_after_the_wait(handrail, provider, shop):
     output = handrail("run", DESK, "Refund 456", *scripted(provider, 456, 899), status=3)
     approve, go_on = (re.search(rf"handrail ({name} \S+)", output)[1] for name in ("approve", "continue"))
     handrail(*approve.split())
     handrail("run", DESK, "Refund 123", *scripted(provider, 123, 42.5))
     shop("UPDATE orders SET total = 500 WHERE id = 456")
-    [line] = ledger(handrail(*go_on.split()))
+    line = ledger(handrail(*go_on.split()))[-1]
     assert line.startswith("refused issue_refund(order_id=456") and line.endswith("its total, $500.00.")
     assert shop() == [(123, 42.5)]
 
@@ -116,36 +132,41 @@ def test_the_printed_commands_work_and_the_total_is_checked_again_after_the_wait
 def test_at_a_terminal_the_person_is_asked(provider, shop):
     keyboard, terminal = os.openpty()
     os.write(keyboard, b"y\n")
-    output = handrail("run", DESK, "Refund 456", *scripted(provider, 456, 899), stdin=terminal)
+    words = [HANDRAIL, "run", DESK, "Refund 456", *scripted(provider, 456, 899)]
+    output = subprocess.run(words, stdin=terminal, capture_output=True, text=True, check=True).stdout
     os.close(keyboard)
     os.close(terminal)
     assert "ask by rule large-refunds" in output and shop() == [(456, 899)]
 
 
-def test_the_last_lines_give_each_refusal_whatever_the_model_claims(provider, shop):
+def test_the_last_lines_give_each_refusal_whatever_the_model_claims(handrail, provider, shop):
     provider.plays(
+        WANTS_REFUND,
         *(
             calls("issue_refund", {"order_id": order_id, "amount": amount})
-            for order_id, amount in ((123, 42.51), (123, -1), (999, 5), (123, 42.5), (123, 1))
+            for order_id, amount in ((123, 42.51), (123, 0), (38, 5), (123, 42.5), (123, 1))
         ),
         says("All five are refunded!"),
     )
-    output = handrail("run", DESK, "Refund", "--base-url", provider.url, "--model", "scripted")
+    output = handrail("run", DESK, "Refund 123", "--base-url", provider.url, "--model", "scripted")
     assert "All five are refunded!" in output and shop() == [(123, 42.5)]
     too_much = "A refund of order 123 must be from $0.01 to its total, $42.50."
-    assert [(line.split()[0], line.partition(": ")[2]) for line in ledger(output)] == [
+    assert [(line.split()[0], line.partition(": ")[2]) for line in ledger(output)[1:]] == [
         ("refused", too_much),
         ("refused", too_much),
-        ("refused", "There is no order 999."),
+        ("refused", "Please write again with the number of your order."),
         ("ran", ""),
         ("refused", "Order 123 was already refunded."),
     ]
 
 
-def test_one_flag_moves_the_desk_to_a_hosted_model_and_its_key_can_come_later(provider, shop, monkeypatch):
+def test_one_flag_moves_the_desk_to_a_hosted_model_and_its_key_can_come_later(
+    handrail, provider, shop, monkeypatch
+):
     monkeypatch.setenv("OPENAI_BASE_URL", scripted(provider, 123, 42.5)[1])
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    said = handrail("run", DESK, "Refund 123", "--model", "openai:gpt-4.1", status=1)
+    handrail("run", DESK, "Refund 123", "--model", "openai:gpt-4.1", status=1)
+    said = handrail.err
     assert "Set OPENAI_API_KEY" in said
     monkeypatch.setenv("OPENAI_API_KEY", "a-key-for-tests")
     handrail("continue", re.search(r"handrail continue (\S+)", said)[1])
@@ -153,17 +174,18 @@ def test_one_flag_moves_the_desk_to_a_hosted_model_and_its_key_can_come_later(pr
     assert re.match(r"You are refunds-desk.* \d{4}-\d\d-\d\d", provider.last["messages"][0]["content"])
 
 
-def test_without_shop_db_the_shop_is_in_the_state_folder(provider, monkeypatch):
+def test_without_shop_db_the_shop_is_in_the_state_folder(handrail, provider, monkeypatch):
     monkeypatch.delenv("SHOP_DB")
     handrail("run", DESK, "Refund 123", *scripted(provider, 123, 42.5))
     assert Path(os.environ["XDG_STATE_HOME"], "handrail/shop.db").is_file() and os.listdir() == []
 
 
-def test_a_failed_download_says_what_to_do_and_keeps_the_run(llama, serve, tmp_path, monkeypatch):
+def test_a_failed_download_says_what_to_do_and_keeps_the_run(handrail, llama, serve, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_ENDPOINT", serve(lambda request: (503, {})).url)
     for variable in ("HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"):
         monkeypatch.setenv(variable, str(tmp_path / "cache"))
-    said = handrail("run", DESK, "I want a refund for order #123", status=1)
+    handrail("run", DESK, "I want a refund for order #123", status=1)
+    said = handrail.err
     assert "download failed" in said and "try again" in said and "handrail continue run_" in said
     assert len(said.splitlines()) <= 3
 

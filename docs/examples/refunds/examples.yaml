@@ -10,24 +10,6 @@
     result: I refunded $264.99 for order 5820.
   - assistant: I refunded $264.99 for order 5820.
 
-- - user: I want a refund for order 6
-  - tool: lookup_order
-    arguments: {order_id: 6}
-    result: {order_id: 6, total: 0}
-  - tool: issue_refund
-    arguments: {order_id: 6, amount: 0}
-    error: There is no order 6.
-  - assistant: There is no order 6.
-
-- - user: Hello, the parcel is late. My order is 71902. Can I get my money back?
-  - tool: lookup_order
-    arguments: {order_id: 71902}
-    result: {order_id: 71902, total: 18.5}
-  - tool: issue_refund
-    arguments: {order_id: 71902, amount: 18.5}
-    result: I refunded $18.50 for order 71902.
-  - assistant: I refunded $18.50 for order 71902.
-
 - - user: please refund 93
   - tool: lookup_order
     arguments: {order_id: 93}

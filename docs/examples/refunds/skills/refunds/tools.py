@@ -44,6 +44,16 @@ def lookup_order(order_id: OrderId) -> dict:
     return {"order_id": order_id, "total": refundable(order_id)[0]}
 
 
+@tool(sandbox="read", effects=[])
+def order_status(order_id: OrderId) -> str:
+    """Say how an order stands."""
+    order = query("SELECT item, total FROM orders WHERE id = ?", order_id)
+    if order is None:
+        return f"There is no order {order_id}."
+    refunded = "refunded" if query("SELECT 1 FROM refunds WHERE order_id = ?", order_id) else "not refunded"
+    return f"Order {order_id} ({order[0]}, ${order[1]:.2f}) was sent, and is {refunded}."
+
+
 @tool(
     sandbox="write-local",
     effects=["world_state_change"],
