@@ -79,9 +79,12 @@ def _field(name: str | None, shape: Schema, root: Schema, *, required: bool) -> 
         hint += " Write it as 2030-12-31."
     elif shape.get("type") == "object":
         hint += " Write it as JSON."
+    label = "Your answer" if name is None else spoken(name)
+    if name is not None and shape.get("title", label).lower() != label.lower():
+        label = shape["title"]
     return Field(
         name=name,
-        label="Your answer" if name is None else shape.get("title") or spoken(name),
+        label=label,
         hint=hint.strip(),
         kind=kind,
         choices=choices,

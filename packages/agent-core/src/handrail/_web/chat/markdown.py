@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 _LONGEST = 200_000
 _LONGEST_KEPT = 10_000
+_AWAY = {"target": "_blank", "rel": "noopener noreferrer nofollow"}
 
 
 class _Parser(MarkdownIt):
@@ -18,8 +19,15 @@ class _Parser(MarkdownIt):
         return url.lower().startswith(("https://", "http://", "mailto:"))
 
 
-# An image would send what the model put in its address to anybody, with no click. It stays a link.
-_parser = _Parser("js-default", {"html": False, "breaks": True}).disable("image")
+def _image_as_link(renderer: object, tokens: list[Token], index: int, *rest: object) -> str:
+    """An image would send what the model put in its address to anybody, with no click."""
+    image = tokens[index]
+    link = Markup('<a href="{src}" target="{target}" rel="{rel}">{text}</a>')
+    return str(link.format(src=image.attrs["src"], text=image.content or "Picture", **_AWAY))
+
+
+_parser = _Parser("js-default", {"html": False, "breaks": True})
+_parser.add_render_rule("image", _image_as_link)
 
 
 def rendered(text: str) -> Markup:
@@ -29,7 +37,7 @@ def rendered(text: str) -> Markup:
     for token in _all(tokens):
         token.attrs.pop("style", None)  # A column's alignment, which the page's policy would refuse.
         if token.type == "link_open":
-            token.attrs |= {"target": "_blank", "rel": "noopener noreferrer nofollow"}
+            token.attrs |= _AWAY
     return Markup(_parser.renderer.render(tokens, _parser.options, {}))
 
 

@@ -13,6 +13,7 @@ from ag_ui import core as ag
 
 from handrail._base.errors import ConfigurationError, HandrailError
 from handrail._base.messages import File, Image
+from handrail._journal.waits import action_behind
 from handrail._web.chat import wording
 from handrail._web.chat.problems import problem_of
 from handrail._web.chat.thread import Thread, Wait
@@ -102,7 +103,7 @@ async def _resume(thread: Thread, entry: ag.ResumeEntry) -> None:
     id = entry.interrupt_id
     if entry.status == "cancelled":
         await thread.withdraw(id)
-    elif "-" in id:  # As the id of a question has, and no action's.
+    elif action_behind(id) != id and "payload" in entry.model_fields_set:
         await thread.answer(id, entry.payload)
     elif entry.payload in (None, {}):
         await thread.try_again(id)

@@ -8,6 +8,7 @@ from handrail._journal.waits import ForAnswer, ForSignIn, wait_of
 from handrail._tools.default_gate import RULE as DEFAULT_RULE
 from handrail._web.chat.thread import Wait
 from handrail._web.chat.transcript import Call
+from handrail._web.text import inputs_of
 from handrail_action_kernel import Action
 
 
@@ -22,6 +23,12 @@ def spoken(name: str) -> str:
     """Return "Issue refund" for ``issue_refund``."""
     words = " ".join(name.replace("_", " ").split())
     return words[:1].upper() + words[1:]
+
+
+def gist_of(call: Call) -> str:
+    """Return a call's inputs in a line, which tells two calls of one tool apart."""
+    rows = inputs_of(call.action, brief=True)[0] if call.action else []
+    return ", ".join(f"{spoken(row.name).lower()} {' '.join(row.text.split())}" for row in rows)[:200]
 
 
 def outcome_of(call: Call) -> Outcome:

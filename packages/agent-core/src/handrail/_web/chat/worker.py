@@ -55,8 +55,8 @@ class Worker:
     def __init__(self, runner: Runner) -> None:
         self.runner, self.runs = runner, runner.runs
         self._activities: weakref.WeakValueDictionary[str, Activity] = weakref.WeakValueDictionary()
-        self._failures: dict[str, str] = {}
-        """Why a run's last try here failed. It may have failed before it could record that."""
+        self._failures: dict[tuple[str, int], str] = {}
+        """Why a try at a run failed here, by its id and last event. It may not have come to record that."""
         self._slots = asyncio.Semaphore(CONTINUED_AT_ONCE)
         self._watching: asyncio.Task[None] | None = None
 
@@ -76,12 +76,14 @@ class Worker:
         if not recorded.done() and (error := task.result()):
             raise error
 
-    def go_on(self, state: RunState) -> asyncio.Task[Exception | None]:
+    def go_on(self, state: RunState) -> None:
         """Continue a run. A pause stays, as it is not the user's to lift."""
-        return self._start(state.start.session_id or "", RunRequest(run_id=state.id, user_id=state.user_id))
+        self._failures.pop((state.id, state.seq), None)
+        self._start(state.start.session_id or "", RunRequest(run_id=state.id, user_id=state.user_id))
 
     def error_of(self, state: RunState) -> str:
-        return self._failures.get(state.id) or state.error or "The process that ran it has ended."
+        recorded = state.error if state.status == "interrupted" else None
+        return self._failures.get((state.id, state.seq)) or recorded or "Nothing has continued it."
 
     async def tend(self, run_id: str) -> tuple[RunState, Status]:
         """Return how a run stands, and continue it if nothing holds it up."""
@@ -94,7 +96,7 @@ class Worker:
             return state, "working"
         if await self.runs.is_paused(state):
             return state, "paused"
-        if run_id in self._failures:
+        if (run_id, state.seq) in self._failures:
             return state, "stopped"
         if state.status == "waiting":
             pending = {item.id for item in await self.runs.pending(state)}
@@ -125,7 +127,6 @@ class Worker:
     def _start(self, thread_id: str, request: RunRequest) -> asyncio.Task[Exception | None]:
         activity, run_id = self.activity(thread_id), request.run_id
         if run_id not in activity.tasks:
-            self._failures.pop(run_id, None)
             activity.tasks[run_id] = spawn(self._drive(activity, request))
             activity.tasks[run_id].add_done_callback(lambda task: activity.tasks.pop(run_id))
         return activity.tasks[run_id]
@@ -138,14 +139,18 @@ class Worker:
                     activity.pieces[run_id] = listener.pieces
                     await self.runner.drive(dataclasses.replace(request, streamed=True))
         except Exception as error:
-            if isinstance(error, HandrailError) and error.run_id is None and request.message:
-                return error  # The message was refused, and its sender is told.
-            log.warning("Run %s stopped, and can be continued. %s", run_id, cause_of(error))
-            self._failures[run_id] = cause_of(error)
-            if len(self._failures) > _FAILURES_KEPT:
-                del self._failures[next(iter(self._failures))]
+            is_refusal = isinstance(error, HandrailError) and error.run_id is None and request.message
+            with contextlib.suppress(HandrailError, KernelError):
+                if not is_refusal and (state := await self.runs.find(run_id)):
+                    self._note_failure(state, cause_of(error))
             return error
         return None
+
+    def _note_failure(self, state: RunState, cause: str) -> None:
+        log.warning("Run %s stopped, and can be continued. %s", state.id, cause)
+        self._failures[state.id, state.seq] = cause
+        if len(self._failures) > _FAILURES_KEPT:
+            del self._failures[next(iter(self._failures))]
 
     async def _watch(self) -> None:
         """Continue, with nobody looking on, what a person has decided and what a restart has cut off."""

@@ -148,6 +148,7 @@ function openThread(main) {
       text.value = [message, text.value].filter(Boolean).join("\n");
     } else {
       $("[name=id]", composer).value = crypto.getRandomValues(new Uint32Array(3)).join("-");
+      $("#open").toggleAttribute("data-working", true);
       clearFiles();
     }
     sessionStorage[unsent] = text.value;
