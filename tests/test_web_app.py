@@ -25,26 +25,25 @@ PASSWORDS = {"ada": "ada's", "bob": "bob's", "manager": "the manager's"}
 def model(request):
     last = request.messages[-1]
     if hasattr(last, "call_id"):
-        asked = sum(hasattr(message, "call_id") for message in request.messages)
-        return (
-            f"Answer {asked}: <b>{last.text if last.is_error else json.loads(last.text)['body']['who']}</b>"
-        )
-    return (
-        call("crm_write", method="DELETE", path="/me")
-        if "Delete" in last.text
-        else call("crm_read", path="/me")
-    )
+        return f"Answer: <b>{last.text if last.is_error else json.loads(last.text)['body']['who']}</b>"
+    if "Delete" in last.text:
+        return call("crm_write", method="DELETE", path="/me")
+    return call("crm_read", path="/me") if "Who" in last.text else "Still here."
 
 
 @pytest.fixture
 def crm(oauth_server, serve):
-    """A service that takes the OAuth server's tokens."""
+    """A service that takes the OAuth server's tokens, and whose writes fail once it ``is_broken``."""
 
     def answer(request):
+        if service.is_broken and request.method != "GET":
+            return 500, {}
         reply = oauth_server.http.get("/api/me", headers={"authorization": request.headers["authorization"]})
         return reply.status_code, reply.json()
 
-    return serve(answer)
+    service = serve(answer)
+    service.is_broken = False
+    return service
 
 
 @pytest.fixture
@@ -63,7 +62,8 @@ def desk(oauth_server, crm, tmp_path, monkeypatch):
         thread.join()
 
 
-def test_sign_in_conversation_and_approval_in_a_browser(desk, crm):
+@pytest.fixture
+def visit(desk):
     chromium = shutil.which("chromium") or pytest.skip("Chromium is missing: apt-get install chromium")
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
@@ -72,74 +72,77 @@ def test_sign_in_conversation_and_approval_in_a_browser(desk, crm):
         browser = playwright.chromium.launch(
             executable_path=chromium, args=[loopback_only, "--no-proxy-server"]
         )
-        ada, manager = (
-            browser.new_page(http_credentials={"username": name, "password": PASSWORDS[name]})
-            for name in ("ada", "manager")
-        )
 
-        def say(text):
-            ada.get_by_label("Message").fill(text)
-            ada.get_by_role("button", name="Send").click()
+        def visit(name, path="/"):
+            page = browser.new_page(http_credentials={"username": name, "password": PASSWORDS[name]})
+            page.goto(desk + path)
+            return page
 
-        ada.goto(desk)
-        say("Who am I?")
-        ada.get_by_role("link", name="sign in").click()
-        ada.fill("[name=login]", "ada-at-crm")
-        ada.fill("[name=password]", "any")
-        ada.get_by_role("button", name="Sign-in").click()
-        ada.get_by_role("button", name="Continue").click()
-        expect(ada.get_by_role("log")).to_contain_text("Desk: Answer 1: <b>ada-at-crm</b>")
-
-        say("Delete my record.")
-        expect(ada.get_by_role("log")).to_contain_text("A manager approves changes")
-        assert [request.method for request in crm.requests] == ["GET"]
-        manager.goto(desk)
-        manager.get_by_role("button", name="Approve").click()
-        expect(ada.get_by_role("log")).to_contain_text("Desk: Answer 2: <b>ada-at-crm</b>")
-        assert [request.method for request in crm.requests] == ["GET", "DELETE"]
+        yield visit
 
 
-def test_nobody_reaches_another_users_run_sign_in_or_the_managers_desk(desk, crm, oauth_server):
+def say(page, text, until):
+    page.get_by_label("Message", exact=True).fill(text)
+    page.get_by_role("button", name="Send").click()
+    expect(page.get_by_role("main")).to_contain_text(until)
+
+
+def test_neither_a_cancelled_sign_in_nor_a_failed_write_ends_the_conversation(visit, crm):
+    ada = visit("ada")
+    log = ada.get_by_role("log")
+    say(ada, "Who am I?", "Sign in to go on")
+    ada.get_by_role("link", name="Sign in").click()
+    ada.get_by_role("link", name="Cancel").click()
+    expect(ada.get_by_role("main")).to_contain_text("The sign-in was not finished.")
+    ada.get_by_role("link", name="Sign in").click()
+    ada.fill("[name=login]", "ada-at-crm")
+    ada.fill("[name=password]", "any")
+    ada.get_by_role("button", name="Sign-in").click()
+    ada.get_by_role("button", name="Continue").click()
+    expect(log).to_contain_text("Answer: <b>ada-at-crm</b>")
+
+    crm.is_broken = True
+    say(ada, "Delete my record.", "Waiting for approval from manager")
+    expect(ada.get_by_role("button", name="Approve")).to_have_count(0)
+    assert [request.method for request in crm.requests] == ["GET"]
+    visit("manager", "/inbox").get_by_role("button", name="Approve", exact=True).click()
+    expect(log).to_contain_text("Outcome unknown")
+    say(ada, "Hello?", "Still here.")
+    ada.get_by_role("button", name="Stop waiting").click()
+    expect(log).to_contain_text("Stopped.")
+    assert [request.method for request in crm.requests] == ["GET", "DELETE"]
+
+
+def test_a_sign_in_is_an_interrupt_and_nobody_reaches_what_is_anothers(desk, crm, oauth_server):
     def send(name, method, path, **options):
-        return httpx2.request(
-            method, desk + path, auth=(name, PASSWORDS.get(name, "")), timeout=60, **options
-        )
+        auth = name, PASSWORDS.get(name, "")
+        return httpx2.request(method, desk + path, auth=auth, timeout=60, **options)
 
-    def events(run_id, after=0):
-        lines = send("ada", "GET", f"/runs/{run_id}/events", headers={"last-event-id": str(after)}).text
-        return [json.loads(line[6:]) for line in lines.splitlines() if line.startswith("data: ")]
+    def run(**more):
+        lines = send("ada", "POST", "/ag-ui", json=asked | more).text.split("\n\n")
+        return [json.loads(line.removeprefix("data: ")) for line in lines if line]
 
-    message = {"id": "1", "conversation": "c", "text": "Delete my record."}
-    assert send("stranger", "POST", "/messages", json=message).status_code == 401
-    run_id = send("ada", "POST", "/messages", json=message).json()["run_id"]
-    assert send("ada", "POST", "/messages", json=message).json()["run_id"] == run_id
-    waiting = events(run_id)[-1]
-    assert send("bob", "GET", f"/runs/{run_id}/events").status_code == 404
-    assert send("ada", "POST", "/messages", json=message | {"id": "2"}).status_code == 409
+    asked = {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Who am I?"}]}
+    assert send("stranger", "POST", "/ag-ui", json=asked).status_code == 401
+    [first] = run()[-1]["outcome"]["interrupts"]
+    assert first["reason"] == "handrail:sign_in"
+    assert send("bob", "GET", "/?thread=t").status_code == 404
+    assert send("ada", "GET", "/inbox/").status_code == 403
 
-    [action] = send("manager", "GET", "/approvals").json()
-    decide = f"/approvals/{action['id']}"
-    assert send("ada", "GET", "/approvals").status_code == 403
-    assert send("ada", "POST", decide, json={"approve": True}).status_code == 403
-    # What a form on another site could make the manager's browser send.
-    forged = {"content": '{"approve": true}', "headers": {"content-type": "text/plain"}}
-    assert send("manager", "POST", decide, **forged).status_code == 422
-    assert send("manager", "POST", decide, json={"approve": True}).status_code == 200
-    assert send("manager", "POST", decide, json={"approve": False}).status_code == 409
-
-    while not (later := events(run_id, waiting["seq"])):
-        pass
-    callback = oauth_server.sign_in(later[-1]["waits"][0]["url"], "ada-at-crm").removeprefix(desk)
-    assert crm.requests == []
-    assert [send(name, "GET", callback).status_code for name in ("bob", "ada", "ada")] == [400, 307, 400]
-    while events(run_id)[-1]["type"] != "run_finished":
-        pass
-    assert [request.method for request in crm.requests] == ["DELETE"]
+    cancelled = oauth_server.sign_in(first["metadata"]["url"], "ada-at-crm", agree=False)
+    send("ada", "GET", cancelled.removeprefix(desk))
+    resume = [{"interruptId": first["id"], "status": "resolved"}]
+    [second] = run(resume=resume)[-1]["outcome"]["interrupts"]
+    callback = oauth_server.sign_in(second["metadata"]["url"], "ada-at-crm").removeprefix(desk)
+    assert [send(name, "GET", callback).headers["location"] for name in ("bob", "ada")] == ["/", "/?thread=t"]
+    assert run(resume=resume)[-2]["messages"][-1]["content"] == "Answer: <b>ada-at-crm</b>"
+    assert [request.method for request in crm.requests] == ["GET"]
 
 
 def test_the_app_starts_from_the_variables_that_its_readme_sets(tmp_path, monkeypatch):
     for name in re.findall(r"\b([A-Z_]+)=", APP.with_name("README.md").read_text("utf-8")):
         monkeypatch.setenv(name, json.dumps(PASSWORDS) if name == "DESK_PASSWORDS" else "http://127.0.0.1")
     monkeypatch.chdir(tmp_path)
-    with TestClient(runpy.run_path(str(APP))["from_environment"]()) as client:
-        assert client.get("/approvals", auth=("manager", PASSWORDS["manager"])).json() == []
+    with TestClient(runpy.run_path(str(APP))["from_environment"](), "http://localhost") as client:
+        assert "Support desk" in client.get("/", auth=("ada", PASSWORDS["ada"])).text
+        assert client.get("/inbox", auth=("manager", PASSWORDS["manager"])).status_code == 200

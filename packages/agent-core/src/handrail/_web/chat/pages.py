@@ -161,7 +161,7 @@ def _text(form: FormData, name: str) -> str:
 
 
 async def _act(thread: Thread, form: FormData) -> None:
-    id, deed = _text(form, "id"), _text(form, "do")
+    id, deed = _text(form, "which"), _text(form, "do")
     match deed:
         case "send":
             await _send(thread, form)
@@ -191,11 +191,11 @@ async def _send(thread: Thread, form: FormData) -> None:
     if not (message or files):
         raise RunError("Write a message first.")
     # A form that is sent twice is one message, and one that was changed in between is another.
-    await thread.send(digest(_text(form, "id"), message, [(f.name, f.size) for f in files]), message, files)
+    await thread.send(digest(_text(form, "which"), message, [(f.name, f.size) for f in files]), message, files)
 
 
 async def _answer(thread: Thread, form: FormData) -> None:
-    id = _text(form, "id")
+    id = _text(form, "which")
     schemas = [wait.pending.schema for wait in (await thread.standing()).waits if wait.pending.id == id]
     if not schemas or schemas[0] is None:
         return  # It has been answered, and the page is about to show how.

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from handrail._journal.waits import ForAnswer, ForSignIn, wait_of
+from handrail._tools.ask_user import ask_user
 from handrail._tools.default_gate import RULE as DEFAULT_RULE
 from handrail._web.chat.thread import Wait
 from handrail._web.chat.transcript import Call
 from handrail._web.text import inputs_of
 from handrail_action_kernel import Action
+
+_ASKED = ("approved", "executing", "completed")
 
 
 class Outcome(NamedTuple):
@@ -23,6 +26,15 @@ def spoken(name: str) -> str:
     """Return "Issue refund" for ``issue_refund``."""
     words = " ".join(name.replace("_", " ").split())
     return words[:1].upper() + words[1:]
+
+
+def worth_a_row(calls: list[Call]) -> list[Call]:
+    """Leave out the model's own questions that were put, as they show as questions."""
+    return [
+        call
+        for call in calls
+        if not (call.name == ask_user.name and call.action and call.action.phase in _ASKED)
+    ]
 
 
 def gist_of(call: Call) -> str:

@@ -147,7 +147,7 @@ function openThread(main) {
     if (problem) {
       text.value = [message, text.value].filter(Boolean).join("\n");
     } else {
-      $("[name=id]", composer).value = crypto.getRandomValues(new Uint32Array(3)).join("-");
+      $("[name=which]", composer).value = crypto.getRandomValues(new Uint32Array(3)).join("-");
       $("#open").toggleAttribute("data-working", true);
       clearFiles();
     }
