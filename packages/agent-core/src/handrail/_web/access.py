@@ -16,6 +16,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from handrail._base.errors import ConfigurationError
+from handrail._web.render import BESIDE
 from handrail_action_kernel import ConflictError, Store, invoke
 
 MIN_TOKEN_CHARS = 16
@@ -141,6 +142,8 @@ class Access:
             return _identified(await invoke(self._identify, request))
         until, _, proof = request.cookies.get(_cookie(request), "").partition(".")
         for name, token in self._tokens.items():
+            if _same(request.headers.get("authorization", ""), f"Bearer {token}"):
+                return Person(name)
             if _same(proof, _sign(token, f"{name}\n{until}")) and time.time() < int(until):
                 return Person(name)
         return None
@@ -176,7 +179,8 @@ class Access:
 
 def _cookie(request: Request) -> str:
     # Browsers share cookies between the ports of a host, so each inbox names its own.
-    return "handrail_inbox_" + _sign("", request.headers["host"] + request.scope.get("root_path", ""))[:8]
+    path = "" if BESIDE in request.scope else request.scope.get("root_path", "")
+    return "handrail_inbox_" + _sign("", request.headers["host"] + path)[:8]
 
 
 def _set_cookie(request: Request, response: Response, value: str, seconds: int) -> None:

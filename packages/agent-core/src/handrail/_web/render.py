@@ -24,6 +24,8 @@ HEADERS = {
 }
 VIEWER = "handrail.viewer"
 """The key in a request's scope of the values that every template gets."""
+BESIDE = "handrail.beside"
+"""The key in a request's scope of the other page's address, where a chat and an inbox share a sign-in."""
 
 
 class Site:
@@ -51,7 +53,8 @@ class Site:
     def page(self, request: Request, name: str, status: int = 200, **values: Any) -> Response:
         """Return a page, or 304 to a script that already has just this one."""
         viewer: Mapping[str, Any] = request.scope.get(VIEWER, {"person": None})
-        body = self.templates.get_template(f"{name}.html").render(base=base_of(request), **viewer, **values)
+        places = {"base": base_of(request), "beside": request.scope.get(BESIDE)}
+        body = self.templates.get_template(f"{name}.html").render(**places, **viewer, **values)
         headers = {**HEADERS, "ETag": f'W/"{hashlib.sha256(body.encode()).hexdigest()[:32]}"'}
         if status == 200 and request.headers.get("if-none-match") == headers["ETag"]:
             return Response(status_code=304, headers=headers)

@@ -92,7 +92,6 @@ class _Door:
                 "csrf": await access.form_token(person.name),
                 "own_sign_in": access.has_tokens,
                 "title": self._title,
-                "inbox": request.scope.get("handrail.inbox"),
             }
             if request.method != "POST":
                 return await handler(request, person)

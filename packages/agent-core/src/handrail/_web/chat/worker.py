@@ -6,6 +6,8 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
+import os
+import time
 import weakref
 from collections import deque
 from dataclasses import dataclass, field
@@ -29,6 +31,7 @@ UNFINISHED = ("running", "waiting", "interrupted", "paused")
 CONTINUED_AT_ONCE = 32
 GRACE_SECONDS = 10
 _FAILURES_KEPT = 10_000
+_REST, _LONGEST_REST = 10, 5  # Many unfinished runs are listed less often.
 _SHUTDOWNS = ("CancelledError", "The agent was destroyed")
 
 log = logging.getLogger("handrail")
@@ -78,6 +81,9 @@ class Worker:
 
     def go_on(self, state: RunState) -> None:
         """Continue a run. A pause stays, as it is not the user's to lift."""
+        # Relative paths in approved inputs, and the sandbox's root, must mean what they meant then.
+        if (folder := (state.start.source or {}).get("cwd")) and folder != os.getcwd():
+            return self._note_failure(state, f"It began in {folder}, and can go on only from there.")
         self._failures.pop((state.id, state.seq), None)
         self._start(state.start.session_id or "", RunRequest(run_id=state.id, user_id=state.user_id))
 
@@ -157,10 +163,12 @@ class Worker:
         query = Query(kind="run", phases=UNFINISHED, parent=None, agent=self.runner.blueprint.name)
         at_rest: dict[tuple[str, int], set[str]] = {}
         async for changes in self.runs.ledger.watch():
+            began = time.monotonic()
             try:
                 rows = await find_all(self.runs.store, query)
             except StoreError:
                 continue  # The ledger's watch logs an outage.
+            rest = _REST * (time.monotonic() - began)
             before, at_rest = at_rest, {}
             for row in rows:
                 if not (row.key or "").startswith(KEY_PREFIX):
@@ -170,6 +178,7 @@ class Worker:
                     waits = await self._decisions_awaited(row.id)
                 if waits is not None:
                     at_rest[row.id, row.seq] = waits
+            await anyio.sleep(min(rest, _LONGEST_REST))
 
     async def _decisions_awaited(self, run_id: str) -> set[str] | None:
         """Tend a run, and return the actions whose decision would move it. ``None`` if it needs none."""
