@@ -191,7 +191,9 @@ async def _send(thread: Thread, form: FormData) -> None:
     if not (message or files):
         raise RunError("Write a message first.")
     # A form that is sent twice is one message, and one that was changed in between is another.
-    await thread.send(digest(_text(form, "which"), message, [(f.name, f.size) for f in files]), message, files)
+    await thread.send(
+        digest(_text(form, "which"), message, [(f.name, f.size) for f in files]), message, files
+    )
 
 
 async def _answer(thread: Thread, form: FormData) -> None:
