@@ -73,7 +73,7 @@ def waiting(handrail, provider):
 def test_rewording_and_a_timeout_void_nothing(change, handrail, waiting):
     run_id, action_id = waiting
     edit(*HARMLESS[change])
-    assert handrail("check", "desk").endswith("fits the tools.\nOpen runs: 1. With void calls: 0.\n")
+    assert handrail("check", "desk").endswith("fits the tools.\nOpen runs: 1. Runs with void calls: 0.\n")
     assert f"approve {action_id}" in handrail("continue", run_id, status=3)
     handrail("approve", action_id)
     handrail("continue", run_id)
@@ -106,6 +106,20 @@ def test_withdrawing_takes_a_removed_sub_agents_approval_from_the_commands(handr
     assert action_id not in handrail("pending")
     handrail("approve", action_id, status=1)
     handrail("continue", run_id)
+
+
+def test_an_undo_that_waits_is_checked_too(handrail, waiting):
+    run_id, action_id = waiting
+    undone = '@tool(sandbox="read", effects=[])\ndef pay_back(amount: int): ...\n\n'
+    edit(TOOLS, "@tool(", undone + '@tool(undo=lambda inputs, output: ("pay_back", inputs), ')
+    handrail("approve", action_id)
+    handrail("continue", run_id)
+    handrail("undo", run_id, status=3)
+    handrail("check", "desk")
+    edit(TOOLS, "effects=[]", 'effects=[], version="2"')
+    assert "pay_back(amount=5)" in handrail("check", "desk", status=1)
+    assert f"handrail undo {run_id}" in handrail("check", "desk", "--withdraw")
+    assert "pay_back" not in handrail("pending")
 
 
 def test_a_renamed_agent_strands_its_runs(handrail, waiting):

@@ -1,6 +1,7 @@
 """Undoing a run."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 
 from handrail import Agent, ConfigurationError, OutcomeUnknown, Policy, RunError, ToolContext, ToolError, tool
 from handrail.testing import ScriptedModel, call
+from support.folders import command, write
 
 pytestmark = pytest.mark.anyio
 acts = {"sandbox": "read", "effects": ["external_call"]}
@@ -195,3 +197,25 @@ async def test_the_command_survives_a_crash_and_repeats_nothing(tmp_path, monkey
         await agent.settle(in_doubt["id"], happened=True, by="ops")
         assert states(await agent.undo(run.run_id, by="ops")) == ["undone"] * 4
     assert (tmp_path / "released").read_text() == "0321"
+
+
+def test_at_a_terminal_the_person_is_asked_until_they_say_no(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    policy = "{default: allow, rules: [{tools: [release], decision: ask}]}"
+    skill = {
+        "skills/seats/SKILL.md": "---\nname: seats\ndescription: Seats.\n---\n",
+        "skills/seats/tools.py": TOOLS,
+    }
+    write(".", {"AGENT.md": "---\nskills: on-demand\n---\nBook.", "policy.yaml": policy, **skill})
+    script = [call("load_skill", name="seats"), "Ready.", *book("0", "1", "3"), "Done."]
+    agent = Agent.load(".", model=ScriptedModel(script), store="store.db")
+    agent.run_sync("Get ready", session_id="s")
+    run = agent.run_sync("Book", session_id="s")
+    agent.destroy()
+
+    answers = iter(["y", "n"])
+    monkeypatch.setattr("builtins.input", lambda prompt: next(answers))
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    printed = command(capsys)("undo", run.run_id, "--agent", ".", "--store", "store.db", status=4)
+    assert re.findall(r"(?m)^(undone|failed|to undo) ", printed) == ["undone", "failed", "to undo"]
+    assert (tmp_path / "released").read_text() == "3"

@@ -13,7 +13,7 @@ from handrail._journal.reading import find_all
 from handrail._run.blueprint import Blueprint
 from handrail._run.policy_fit import with_descendants
 from handrail._run.runner import Runner
-from handrail._run.voided import Voided, voided, withdraw
+from handrail._run.voided import Voided, voided, voided_undos, withdraw
 from handrail_action_kernel import Policy, PolicyError, Query, Store, block_on, printable, redact
 
 _OPEN = ("running", "interrupted", "waiting", "paused")
@@ -37,8 +37,11 @@ def run(args: argparse.Namespace) -> int:
         with options.prints_aside():
             misfits = block_on(_misfits(runner.blueprint))
             open_runs = block_on(_open_runs(runner))
+            undos = block_on(voided_undos(runner.blueprint, runner.runs))
             stranded = block_on(_stranded(runner, args.path))
         void = {run_id: calls for run_id, calls in open_runs.items() if calls}
+        for each in undos:
+            void.setdefault(str(each.action.run_id), []).append(each)
         if args.withdraw:
             block_on(withdraw(runner.runs, [each for calls in void.values() for each in calls]))
     finally:
@@ -57,7 +60,9 @@ def run(args: argparse.Namespace) -> int:
         _print_void(void, args)
         absent = f"There is no store at {store.path}, so nothing waits."
         print(
-            f"Open runs: {len(open_runs)}. With void calls: {len(void)}." if has_store else printable(absent)
+            f"Open runs: {len(open_runs)}. Runs with void calls: {len(void)}."
+            if has_store
+            else printable(absent)
         )
     return 1 if misfits or stranded or (void and not args.withdraw) else 0
 
@@ -131,6 +136,7 @@ def _print_void(void: dict[str, list[Voided]], args: argparse.Namespace) -> None
             print(f"  {'withdrawn' if args.withdraw else 'void'}  {each['id']}  {call}")
             print(f"    {printable(str(each['reason']))}")
         if args.withdraw:
-            print(f"  To tell the model: {options.command_line(args, 'continue', run_id)}")
+            command = "undo" if calls[0].action.undoes else "continue"
+            print(f"  To go on: {options.command_line(args, command, run_id)}")
     if void:
         print()

@@ -11,7 +11,7 @@ from handrail._run.blueprint import Blueprint
 from handrail._run.lineage import Lineage
 from handrail._run.outcomes import OVER
 from handrail._run.runs import Runs
-from handrail_action_kernel import Action
+from handrail_action_kernel import Action, DeclarationError, PhaseError, Tool, ToolRegistry
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,16 @@ class Voided:
 async def voided(blueprint: Blueprint, runs: Runs, root: RunState) -> list[Voided]:
     """Return the void calls of a run and of those below it, each before the calls that it led to."""
     return [each async for each in _of_run(Lineage(blueprint, runs), runs, root, None)]
+
+
+async def voided_undos(blueprint: Blueprint, runs: Runs) -> list[Voided]:
+    """Return the void ones among the undos that wait. Their runs are over, so no run lists them."""
+    found = []
+    for action in await runs.ledger.actions(phase=("pending_approval", "approved"), limit=None):
+        is_ours = action.undoes and action.agents[:1] == (blueprint.name,) and "run_id" in action.labels
+        if is_ours and (reason := await _why_undo_is_void(Lineage(blueprint, runs), action)):
+            found.append(Voided(action, reason))
+    return found
 
 
 async def withdraw(runs: Runs, calls: list[Voided]) -> None:
@@ -55,5 +65,22 @@ async def _of_run(
 async def _why_void(lineage: Lineage, run_id: str, action: Action) -> str | None:
     member = await lineage.member(run_id)
     if member is None or action.tool not in member.toolbox.tools:
-        return f"The tool {action.tool} is no longer there, so the call did not run."
+        return _gone(action)
     return await member.kernel.why_void(action)
+
+
+async def _why_undo_is_void(lineage: Lineage, undo: Action) -> str | None:
+    member = await lineage.member(undo.labels["run_id"])
+    if member is None:
+        return _gone(undo)
+    try:
+        tool = (await member.kernel.undo_request(undo.undoes or "", by=undo.proposed_by)).tool
+    except (DeclarationError, PhaseError) as error:
+        return str(error)
+    if not isinstance(tool, Tool) or tool.name != undo.tool:
+        return _gone(undo)
+    return await member.authority.kernel(ToolRegistry([tool]), member.kernel.store).why_void(undo)
+
+
+def _gone(action: Action) -> str:
+    return f"The tool {action.tool} is no longer there, so the call did not run."
