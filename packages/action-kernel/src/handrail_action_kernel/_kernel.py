@@ -116,7 +116,7 @@ class ActionKernel(Ledger):
         return thread.wait_for(self.submit(request, runtime))
 
     async def submit(self, request: Request, runtime: Runtime | None = None) -> Action:
-        """``call`` for hosts, which pass its arguments around as two values."""
+        """Take a ``Request`` as far as it can go, as ``call`` does. It is for hosts."""
         action, _ = await self._submit(request, runtime or Runtime())
         return action
 

@@ -9,6 +9,7 @@ from ._handlers import Handler
 from ._template import Command, Template
 
 default_engine = TemplateEngine()
+"""The engine of the functions here, and of each agent that is given no other."""
 
 register = default_engine.register
 unregister = default_engine.unregister

@@ -74,7 +74,7 @@ class Action:
     context: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     decision: Decision | None = field(default=None, repr=False)
-    """The gate's last."""
+    """The gate's latest decision on it."""
     approver_id: str | None = None
     signatures: tuple[Signature, ...] = field(default=(), repr=False)
     """Everyone who has said yes, from the editor on."""

@@ -16,8 +16,11 @@ T = TypeVar("T")
 Reversibility = Literal["reversible", "compensable", "irreversible"]
 Sensitivity = Literal["public", "private", "secret"]
 Effect = Literal["world_state_change", "external_call", "publication"]
+"""What a tool may do to the world."""
 Permission = Literal["fs.read", "fs.write", "shell.exec", "network.egress", "secret.sign"]
+"""What a tool needs access to."""
 Profile = Literal["read", "write-isolated", "write-local", "controlled-shell"]
+"""What a tool may read, write and start in the sandbox."""
 
 BLAST_RADII = ("self", "session", "project", "external")
 REVERSIBILITIES: tuple[str, ...] = get_args(Reversibility)

@@ -16,6 +16,7 @@ Phase = Literal[
     "unknown",
     "unreported",
 ]
+"""Where an action stands."""
 PHASES: tuple[Phase, ...] = get_args(Phase)
 NEED_A_PERSON: tuple[Phase, ...] = ("pending_approval", "unknown")
 

@@ -15,7 +15,7 @@ Join = Callable[[Transaction, Action | None], Callable[[], object] | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
-    """How far a call goes, and what goes with it."""
+    """What a host gives ``submit`` beside the request: things for the call that the ledger does not record."""
 
     deps: Any = None
     extras: Mapping[str, Any] | None = None

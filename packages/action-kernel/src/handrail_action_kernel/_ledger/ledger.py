@@ -264,7 +264,7 @@ class Ledger:
             await self.store.aclose()
 
     def close(self) -> None:
-        """``aclose`` for plain code."""
+        """Close the store, if it was opened here, from plain code."""
         block_on(self.aclose())
 
     async def __aenter__(self) -> Self:

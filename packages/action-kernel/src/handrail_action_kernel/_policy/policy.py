@@ -68,7 +68,7 @@ class Policy:
 
     @classmethod
     def from_yaml(cls, text: str, *, root: StrPath | None = None, observe: bool = False) -> Self:
-        """As ``from_file``, for YAML that you hold as text."""
+        """The policy in some YAML text, or a ``PolicyError`` with its line."""
         if not isinstance(text, str | bytes):
             problem = f"from_yaml takes YAML text, not {type(text).__name__}. For a path, use from_file."
             raise PolicyError(problem, "<policy>")

@@ -88,12 +88,15 @@ class Agent(Controls, Generic[Output]):
         return load_folder(path, options)
 
     def instructions(self) -> str:
+        """Return the system prompt, as a template. A subclass may override it."""
         return self._options.get("instructions") or ""
 
     def tools(self) -> Sequence[Any]:
+        """Return the agent's tools. A subclass may override it."""
         return list(self._options.get("tools") or ())
 
     def middleware(self) -> Sequence[Any]:
+        """Return the agent's middleware, the outermost first. A subclass may override it."""
         return list(self._options.get("middleware") or ())
 
     def _own_skills(self) -> Skills:
@@ -101,6 +104,7 @@ class Agent(Controls, Generic[Output]):
 
     @property
     def name(self) -> str:
+        """The agent's name in records and policies."""
         return self._runner.blueprint.name
 
     @property

@@ -43,6 +43,7 @@ class Controls:
 
     @property
     def store(self) -> Store:
+        """Where the agent's runs and actions are recorded."""
         return self._runs.store
 
     async def approve(
@@ -101,6 +102,7 @@ class Controls:
         block_on(self.apause(run_id))
 
     async def apause(self, run_id: str | None = None) -> None:
+        """``pause``, without blocking the event loop."""
         if run_id is None:
             self._runs.signals.paused = True
         else:
@@ -111,6 +113,7 @@ class Controls:
         block_on(self.aresume(run_id))
 
     async def aresume(self, run_id: str | None = None) -> None:
+        """``resume``, without blocking the event loop."""
         if run_id is None or self._current() == [run_id]:
             self._runs.signals.paused = False
         for state in await self._meant(run_id):
@@ -124,6 +127,7 @@ class Controls:
         block_on(self.acancel(run_id, by=by))
 
     async def acancel(self, run_id: str | None = None, *, by: str | None = None) -> None:
+        """``cancel``, without blocking the event loop."""
         check_id("by", by)
         for each in self._current() if run_id is None else [run_id]:
             if run_id is not None or await self._runs.find(each):
@@ -136,12 +140,15 @@ class Controls:
         return bool(self._runner.under_way) if run_id is None else block_on(self.ais_running(run_id))
 
     async def ais_running(self, run_id: str | None = None) -> bool:
+        """``is_running``, without blocking the event loop."""
         return bool(self._runner.under_way) if run_id is None else await self._runs.is_running(run_id)
 
     def is_paused(self, run_id: str | None = None) -> bool:
+        """Say whether this run is paused or, with no ``run_id``, whether this agent's work is."""
         return block_on(self.ais_paused(run_id))
 
     async def ais_paused(self, run_id: str | None = None) -> bool:
+        """``is_paused``, without blocking the event loop."""
         if run_id is None and self._runs.signals.paused:
             return True
         return any([await self._runs.is_paused(state) for state in await self._meant(run_id)])
@@ -151,6 +158,7 @@ class Controls:
         return block_on(self.aget_metrics(run_id))
 
     async def aget_metrics(self, run_id: str | None = None) -> Metrics:
+        """``get_metrics``, without blocking the event loop."""
         run_id = await self._viewed(run_id)
         return await metrics_of(self.store, run_id) if run_id else Metrics()
 
@@ -159,6 +167,7 @@ class Controls:
         return block_on(self.aget_audit_trail(run_id))
 
     async def aget_audit_trail(self, run_id: str | None = None) -> list[AuditEntry]:
+        """``get_audit_trail``, without blocking the event loop."""
         run_id = await self._viewed(run_id)
         return await audit_of(self._runs, run_id) if run_id else []
 
@@ -193,6 +202,7 @@ class Controls:
             block_on(rest)
 
     async def adestroy(self) -> None:
+        """``destroy``, without blocking the event loop."""
         with anyio.CancelScope(shield=True):
             await self._release(self._begin_destroying())
 

@@ -32,24 +32,30 @@ class SkillfulAgent(Agent[Output], ABC):
         """The agent's identity. The skills' instructions come after it."""
 
     def skills(self) -> Skills:
+        """Return the skills: loaded ones, their folders, or a registry."""
         return []
 
     def base_tools(self) -> Sequence[Any]:
+        """Return the agent's own tools, which win over a skill's of the same name."""
         return super().tools()
 
     def base_middleware(self) -> Sequence[Any]:
+        """Return the agent's own middleware, which goes outside the skills'."""
         return super().middleware()
 
     @final
     def instructions(self) -> str:
+        """Return ``base_instructions()``, then each skill's."""
         return compose_instructions(self.base_instructions(), self._skills[0])
 
     @final
     def tools(self) -> Sequence[Any]:
+        """Return ``base_tools()``, then each skill's."""
         return compose_tools(self.base_tools(), self._skills[0])
 
     @final
     def middleware(self) -> Sequence[Any]:
+        """Return ``base_middleware()``, then each skill's."""
         return compose_middleware(self.base_middleware(), self._skills[0])
 
     @functools.cached_property

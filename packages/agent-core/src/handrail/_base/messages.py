@@ -26,10 +26,12 @@ class Image:
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str) -> Image:
+        """Return a picture of this content, as a ``data:`` URL."""
         return cls(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
 
     @classmethod
     def from_file(cls, path: str | Path) -> Image:
+        """Read a picture from disk."""
         media_type = mimetypes.guess_type(path)[0] or ""
         if not media_type.startswith("image/"):
             raise ConfigurationError(
@@ -51,7 +53,7 @@ class File:
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str | None = None, *, name: str | None = None) -> File:
-        """Whether it is a PDF or text is told from the content."""
+        """Return a file of this content, which tells whether it is a PDF or text."""
         is_pdf = data.lstrip().startswith(b"%PDF-") or (media_type == PDF and b"%PDF-" in data[:1024])
         name = name or ("file.pdf" if is_pdf else "file.txt")
         if len(data) > _LARGEST_FILE:
@@ -73,6 +75,7 @@ class File:
 
     @classmethod
     def from_path(cls, path: str | Path) -> File:
+        """Read a PDF or a text file from disk."""
         try:
             with open(path, "rb") as source:
                 data = source.read(_LARGEST_FILE + 1)
@@ -123,6 +126,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class UserMessage(_Encodable):
+    """What the user sent: text, with any pictures and files."""
+
     text: str
     images: tuple[Image, ...] = ()
     files: tuple[File, ...] = ()
@@ -149,6 +154,8 @@ class Reply(_Encodable):
 
 @dataclass(frozen=True)
 class ToolResult(_Encodable):
+    """What came of one call, as the model is told it."""
+
     call_id: str
     name: str
     text: str

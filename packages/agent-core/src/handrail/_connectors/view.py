@@ -66,6 +66,7 @@ class ConnectorView:
         return sorted(name for name in self._registry._connectors if self.has(name))
 
     def has(self, name: str) -> bool:
+        """Say whether a connector of this name is visible."""
         connector = self._registry.find(name)
         return (
             connector is not None

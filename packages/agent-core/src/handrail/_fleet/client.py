@@ -29,7 +29,7 @@ RECHECK = 300.0
 
 
 class Fleet(Generic[Output]):
-    """An agent's runs, carried out by workers on any machine. docs/production.md describes it.
+    """An agent's runs, carried out by workers on any machine, through Postgres and Temporal.
 
     ``temporal`` is the server's ``HOST:PORT``, and the agent's store must be Postgres. To pause, resume,
     cancel or inspect a run, use the agent's own methods with the run's id.

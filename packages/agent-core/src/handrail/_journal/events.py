@@ -1,4 +1,4 @@
-"""The events of a run. docs/runs.md says what each means. No I/O.
+"""The events of a run. docs/events.md says what each means. No I/O.
 
 Stored events must stay readable, so a field is never renamed or given another meaning, and a new one has a
 default.

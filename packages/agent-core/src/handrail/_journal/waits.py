@@ -102,6 +102,7 @@ class Pending:
         return action_behind(self.id)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the item as JSON, with secret inputs redacted."""
         expires_at = self.expires_at and self.expires_at.isoformat()
         return {**dataclasses.asdict(self), "agents": list(self.agents), "expires_at": expires_at}
 

@@ -66,6 +66,7 @@ class UndoResult:
 
     @property
     def cannot_undo(self) -> list[UndoStep]:
+        """The steps whose effect stands, because nothing undoes it."""
         return [step for step in self.steps if step.state == "cannot"]
 
     @property

@@ -28,6 +28,7 @@ class AuditEntry:
     """The chain of agents down to the one that this happened in."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return the entry as JSON, with secret inputs redacted."""
         return {**vars(self), "timestamp": self.timestamp.isoformat(), "agents": list(self.agents)}
 
 

@@ -31,6 +31,7 @@ class SessionMessage:
     """That event's, such as an assistant's ``calls`` or a tool's ``name``, ``inputs`` and ``phase``."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return the message as JSON, with secret inputs redacted."""
         return {**vars(self), "timestamp": self.timestamp.isoformat()}
 
 

@@ -33,7 +33,7 @@ _UNSHOWN |= {"preface", "previous_seq", "said"}
 
 @dataclass(frozen=True)
 class RunEvent:
-    """One thing that happened in a run. docs/runs.md lists each type's ``details``."""
+    """One thing that happened in a run. Its ``type`` says what, and which ``details`` it has."""
 
     run_id: str
     seq: int
@@ -43,6 +43,7 @@ class RunEvent:
     details: dict[str, Any]
 
     def to_json(self) -> dict[str, Any]:
+        """Return the event as JSON, with secret inputs redacted."""
         return {**vars(self), "timestamp": self.timestamp.isoformat()}
 
 

@@ -51,6 +51,7 @@ class HandrailGate(AgentMiddleware[Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Result]
     ) -> Result:
+        """Gate one call. Pass it to a ``ToolNode`` in a graph of your own."""
         thread = CallerThread()
         return thread.wait_for(
             self.awrap_tool_call(request, lambda held: result_of(thread.start(_in_context(handler, held))))
@@ -59,6 +60,7 @@ class HandrailGate(AgentMiddleware[Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Result]]
     ) -> Result:
+        """``wrap_tool_call``, for a graph that is invoked with ``await``."""
         run = OneRun()
 
         async def execute(prepared: Prepared) -> Result | ParentCommand:
