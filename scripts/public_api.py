@@ -2,8 +2,8 @@
 
     uv run scripts/public_api.py
 
-The snapshot has a line for each thing that users can name, with all that they may rely on about it. To lose a
-line, or anything on a line, is a break. So is asking for more: a new argument or field that is required.
+The snapshot has a line for each thing that the manual shows, with all that users may rely on about it. To
+lose a line, or anything on a line, is a break. So is asking for more: a new required argument or field.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from handrail_action_kernel import Store
 
 ROOT = Path(__file__).resolve().parent.parent
 SNAPSHOT = ROOT / "tests/released/api.txt"
+SURFACE = f"{ROOT}/scripts/manual/surface.py:PublicSurface"
 REFRESH = "uv run scripts/public_api.py"
 # Objects that users are handed where no annotation names their class.
 HANDED_OUT = {
@@ -42,15 +43,19 @@ Kind = griffe.ParameterKind
 class PythonApi:
     """Reads packages' source with griffe, and lists what can be reached from their public modules."""
 
-    def __init__(self, folders: Iterable[Path]) -> None:
+    def __init__(self, folders: Iterable[Path], root: Path = ROOT) -> None:
         folders = list(folders)
-        self._loader = griffe.GriffeLoader(search_paths=[f.parent for f in folders], allow_inspection=False)
+        self._loader = griffe.GriffeLoader(
+            search_paths=[folder.parent for folder in folders],
+            allow_inspection=False,
+            extensions=griffe.load_extensions("dataclasses", {SURFACE: {"root": root}}),
+        )
         packages = [self._loader.load(folder.name, try_relative_path=False) for folder in folders]
         self.exports = {
             f"{module.path}.{name}": self._find(f"{module.path}.{name}")
             for package in packages
             for module in _public_modules(package)
-            for name in _exported_names(module)
+            for name in map(str, module.exports or ())
         }
         # What is exported twice is described once, under the name in its own package.
         self._names: dict[str, str] = {}
@@ -141,48 +146,26 @@ class PythonApi:
             if each.kind is Kind.var_positional:
                 yield f"{name}(*)", [f"position {position}"]
             elif each.kind is Kind.var_keyword:
-                yield from self._options(name, each.annotation)
+                yield f"{name}(**)", []
             elif each.kind is Kind.positional_only:
                 yield f"{name}({position})", _default(each.default)
             elif not each.name.startswith("_"):
                 place = [f"position {position}"] if each.kind is Kind.positional_or_keyword else []
                 yield f"{name}({each.name})", [*place, *_default(each.default)]
 
-    def _options(self, name: str, annotation: Any) -> Entries:
-        """The keywords behind ``**options: Unpack[Options]``."""
-        if not str(annotation).startswith("Unpack["):
-            yield f"{name}(**)", []
-            return
-        [options] = self._named_in(annotation)
-        for cls in (options, *options.mro()):
-            total = str(cls.keywords.get("total")) != "False"
-            for key, field in cls.attributes.items():
-                mark = str(field.annotation).partition("[")[0]
-                if key in cls.members:
-                    required = mark == "Required" or (total and mark != "NotRequired")
-                    yield f"{name}({key})", ["required"] if required else []
-
 
 def _public_modules(module: Any) -> Iterator[Any]:
     yield module
     for name, member in module.members.items():
-        if not member.is_alias and member.is_module and not name.startswith("_"):
+        if not member.is_alias and member.is_module and not name.startswith("_") and name != "internal":
             yield from _public_modules(member)
-
-
-def _exported_names(module: Any) -> list[str]:
-    """``__all__``. Where that is computed, type checkers go by ``from x import a as a``, and so do we."""
-    if module.exports:
-        return list(map(str, module.exports))
-    imports = [n for n in ast.walk(ast.parse(module.source)) if isinstance(n, ast.ImportFrom)]
-    own = [name for name, member in module.members.items() if not member.is_alias and not member.is_module]
-    names = own + [each.name for node in imports for each in node.names if each.asname == each.name]
-    return [name for name in names if not name.startswith("_")]
 
 
 def _default(default: Any) -> list[str]:
     if default is None:
         return ["required"]
+    if default == "...":  # An option in a TypedDict, which states no default.
+        return []
     with suppress(ValueError, SyntaxError):  # A constant's name is no part of the API.
         return [f"default {ast.literal_eval(str(default))!r}"]
     return []
@@ -283,25 +266,22 @@ def breaks(old: Api, new: Api) -> list[str]:
 def verdict(old: Api, new: Api) -> str | None:
     """What must be done about the difference, if there is one."""
     if broken := breaks(old, new):
-        return "\n  ".join(["This breaks users' code. Keep the old form beside the new one:", *broken])
+        return "\n  ".join(["This breaks users' code. See docs/contributing.md for when it may:", *broken])
     if added := sorted(name for name in new if set(new[name]) != set(old.get(name, [None]))):
-        return "\n  ".join(
-            [f"The public API grew. To keep this for ever, run `{REFRESH}` and commit:", *added]
-        )
+        return "\n  ".join([f"The public API grew. If it should, run `{REFRESH}` and commit:", *added])
     return None
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--unreleased", action="store_true", help="accept breaks: no release has those names")
-    unreleased = parser.parse_args().unreleased
+    parser.add_argument("--accept-breaks", action="store_true", help="write the snapshot despite breaks")
+    accepted = parser.parse_args().accept_breaks
     old, new = load(SNAPSHOT.read_text("utf-8")), current()
     if broken := breaks(old, new):
         print(*broken, sep="\n")
-        if not unreleased:
-            print(
-                "These break users' code, so nothing was written. If no release has them, pass --unreleased."
-            )
+        if not accepted:
+            print("These break users' code, so nothing was written.")
+            print("If users gain by it, put the upgrade step in docs/changelog.md and pass --accept-breaks.")
             return 1
     SNAPSHOT.write_text(dump(new), encoding="utf-8")
     print(f"{SNAPSHOT.relative_to(ROOT)}: {len(new)} entries, {len(new.keys() - old.keys())} of them new.")

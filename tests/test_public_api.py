@@ -1,4 +1,4 @@
-"""What users can name today, they can name in every later release. scripts/public_api.py keeps the list."""
+"""What the manual shows today keeps working in later releases. scripts/public_api.py keeps the list."""
 
 import argparse
 import importlib
@@ -80,18 +80,22 @@ class Receipt:
 class Base:
     async def refund(self, order, amount=0, *, note=None) -> Receipt: ...
     def _retry(self, times): ...
+    def audit(self, year): ...
 
 class Shop(Base):
     def __init__(self, **options: Unpack[Options]): ...
 """
+MANUAL = "`Shop` has `refund` and `retry`, and a receipt has a `total`. Do not audit it."
 
 
 def read_shop(folder, old="", new=""):
-    assert old in INIT + SHOP
+    assert old in INIT + SHOP + MANUAL
     (folder / "shop").mkdir(parents=True)
+    (folder / "docs").mkdir()
+    (folder / "docs/shop.md").write_text(MANUAL.replace(old, new))
     (folder / "shop/__init__.py").write_text(INIT.replace(old, new))
     (folder / "shop/_shop.py").write_text(SHOP.replace(old, new))
-    return api.load(api.dump(dict(api.PythonApi([folder / "shop"]).entries({}))))
+    return api.load(api.dump(dict(api.PythonApi([folder / "shop"], folder).entries({}))))
 
 
 @pytest.mark.parametrize(
@@ -124,6 +128,7 @@ def test_a_break_fails_and_is_named(tmp_path, old, new, named):
         ("note=None", "note=None, by=None"),
         ("order, amount", "order=None, amount"),
         ("_retry", "retry"),
+        ("Do not audit it", "`audit` it"),
         ("store: str", "store: str\n    user: str"),
         ("import Shop as Shop", "import Shop as Shop, Receipt as Receipt"),
     ],
@@ -132,7 +137,9 @@ def test_an_addition_asks_for_one_command(tmp_path, old, new):
     assert api.REFRESH in api.verdict(read_shop(tmp_path / "old"), read_shop(tmp_path / "new", old, new))
 
 
-@pytest.mark.parametrize(("old", "new"), [("Base", "Parent"), ("Receipt", "Slip"), ("times", "count")])
+@pytest.mark.parametrize(
+    ("old", "new"), [("Base", "Parent"), ("Receipt", "Slip"), ("times", "count"), ("def audit", "def check")]
+)
 def test_what_is_private_may_change(tmp_path, old, new):
     assert api.verdict(read_shop(tmp_path / "old"), read_shop(tmp_path / "new", old, new)) is None
 
