@@ -15,7 +15,7 @@ Join = Callable[[Transaction, Action | None], Callable[[], object] | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
-    """What a host gives ``submit`` beside the request: things for the call that the ledger does not record."""
+    """What a host gives ``submit`` beside the request. The ledger records none of it."""
 
     deps: Any = None
     extras: Mapping[str, Any] | None = None
