@@ -8,7 +8,7 @@ import time
 from itertools import count
 from pathlib import Path
 
-from handrail_action_kernel import ActionKernel, Policy, Request, Runtime, Tool, ToolError, Transaction
+from handrail_action_kernel import ActionKernel, Policy, Tool, ToolError, Transaction
 
 FITS = 60
 POLICY = """
@@ -33,13 +33,17 @@ async def race(url, folder, place):
             effects.write(f"{ctx.action_id}\n")
         passing("after the effect")
 
+    def writing(tx, id, events, **options):
+        write_action(tx, id, events, **options)
+        tx.place = PLACES.get(events[-1].type)
+
     def flushing(tx):
         """The last step before a commit, when a claim has its charges."""
         flush(tx)
-        passing(PLACES.get(phases[-1] if phases else None))
+        passing(getattr(tx, "place", None))
 
-    phases, flush, Transaction._flush = [], Transaction._flush, flushing
-    runtime = Runtime(join=lambda tx, action: phases.append(action.phase))
+    write_action, flush = Transaction.write_action, Transaction._flush
+    Transaction.write_action, Transaction._flush = writing, flushing
     tool = Tool(name="pay", execute=pay, sandbox="read", effects=["external_call"])
     async with ActionKernel(Policy.from_yaml(POLICY), tools=[tool], store=url) as kernel:
         print("ready", flush=True)
@@ -49,12 +53,12 @@ async def race(url, folder, place):
             while place == "never" and number == 10 and len(list(Path(folder).glob("killed *"))) < 4:
                 time.sleep(0.01)
             inputs = {"amount": 0.7, "fails": number % 4 == 3 and number < 10, "n": [os.getpid(), number]}
-            action = await kernel.submit(Request(tool=tool, inputs=inputs, proposed_by="agent"), runtime)
+            action = await kernel.call(tool, inputs, proposed_by="agent")
             if action.phase == "rejected":
                 return
 
 
-PLACES = {"executing": "in the claim", "completed": "in the outcome"}
+PLACES = {"claimed": "in the claim", "completed": "in the outcome"}
 
 if __name__ == "__main__":
     asyncio.run(race(*sys.argv[1:]))
