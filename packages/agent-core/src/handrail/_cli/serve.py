@@ -11,6 +11,7 @@ import os
 import secrets
 import signal
 import socket
+from typing import Any
 
 from handrail._base.errors import ConfigurationError
 from handrail._cli import options
@@ -30,7 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="who decides; repeat it for one link each (default: your login name)",
     )
     after = parser.add_mutually_exclusive_group()
-    after.add_argument("--agent", metavar="FOLDER", help="continue, cancel and undo this agent's runs here")
+    after.add_argument(
+        "--agent", metavar="FOLDER", help="chat with this agent, and continue, cancel and undo its runs here"
+    )
     after.add_argument("--temporal", metavar="ADDRESS", help="wake the fleet's runs once they can go on")
     parser.add_argument("--port", type=int, default=8470, help="0 takes any that is free (default: 8470)")
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
@@ -75,15 +78,21 @@ async def _serve(args: argparse.Namespace) -> None:
 
         import uvicorn
 
+        app: Any = inbox
+        if agent:
+            from handrail._web.chat.app import ChatApp
+            from handrail._web.together import together
+
+            app = together(inbox, ChatApp(agent, tokens=tokens, allowed_hosts=hosts))
         # No access log, because a sign-in link holds its token.
         config = uvicorn.Config(
-            inbox, log_config=None, access_log=False, timeout_graceful_shutdown=5, ws="none"
+            app, log_config=None, access_log=False, timeout_graceful_shutdown=5, ws="none"
         )
         server = uvicorn.Server(config)
         # Uvicorn raises the signal again when it is done, which must not cut the agent's cleanup short.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
-        _announce(store, address, port, tokens)
+        _announce(store, address, port, tokens, agent.name if agent else None)
         await server.serve([listener])
 
 
@@ -94,11 +103,18 @@ def _tokens(names: list[str]) -> dict[str, str]:
     return {name: given or secrets.token_urlsafe(24) for name in names}
 
 
-def _announce(store: Store, address: str, port: int, tokens: dict[str, str]) -> None:
+def _announce(store: Store, address: str, port: int, tokens: dict[str, str], agent: str | None) -> None:
     if not ipaddress.ip_address(address).is_loopback:
         log.warning("Other machines can reach this inbox, and HTTP does not hide tokens. Put TLS in front.")
     url = f"http://[{address}]:{port}/" if ":" in address else f"http://{address}:{port}/"
     print(printable(f"The inbox for {store.path or 'your store'} is open. Ctrl-C closes it."))
+    _print_links(url, tokens)
+    if agent:
+        print(printable(f"Chat with {agent}:"))
+        _print_links(f"{url}chat/", tokens)
+
+
+def _print_links(url: str, tokens: dict[str, str]) -> None:
     for name, token in tokens.items():
         rest = f" (sign in with {TOKEN_VARIABLE})" if os.environ.get(TOKEN_VARIABLE) else f"?token={token}"
         print(f"  {printable(name)}: {url}{rest}", flush=True)
