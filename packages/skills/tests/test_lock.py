@@ -1,8 +1,12 @@
 """A skill under a lock is the one that was reviewed, or it does not load."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 import unicodedata
+from pathlib import Path
 
 import pytest
 
@@ -51,6 +55,12 @@ def test_the_lock_is_the_same_on_another_system(root, tmp_path):
     assert locked(copy)[0].load("pay").read_resource("references/e\u0301.md") == "a\nb\n"
     command("lock", copy)
     assert (copy / "skills.lock").read_bytes() == (root / "skills.lock").read_bytes()
+
+
+def test_the_lock_holds_in_a_locale_that_is_not_utf8(root):
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    program = Path(sys.executable).with_name("handrail-skills")
+    assert subprocess.run([program, "lock", root, "--check"], env=ascii_only).returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -228,6 +228,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("rules:\n  - {tools: [“rm”], decision: deny}\n", 2, "curly quotes"),
         ("rules:\n  - {tools: [rm\u200b], decision: deny}\n", 2, "invisible"),
         ("default:\xa0deny\nrules: []\n", 2, "no-break"),
+        ("rules:\n\t- {tools: [rm], decision: deny}\n", 2, "indented with a tab"),
         ("```yaml\ndefault: deny\n```\n", 1, "Markdown fence"),
         (RULE + "    expires_in: soon\n", 4, "15m"),
         (RULE + "    expires_in: 5 months\n", 4, "15m"),

@@ -24,6 +24,7 @@ _CURLY = "\u2018\u2019\u201c\u201d"
 _PASTED = {
     f"[{_CURLY}]": "It has curly quotes: type straight ones.",
     "[\xa0\u2000-\u200f\u202f\u2060\u3000\ufeff]": "It has a no-break or invisible space: type it again.",
+    "(?m)^ *\t": "It has a line that is indented with a tab.",
     "(?m)^```": "It has a Markdown fence: remove the ``` lines.",
 }
 

@@ -21,6 +21,12 @@ _DATA_KEYS = ("settings", "limits", "context", "inputs", "returns")
 _OPENING = re.compile(r"\s*-{3,}[ \t]*\n")
 _CLOSING = re.compile(r"^-{3,}[ \t]*$", re.MULTILINE)
 _DESCRIPTION = re.compile(r"^description[ \t]*:.*\n(?:(?:[ \t].*)?\n)*", re.MULTILINE)
+_ADVICE = "Indent with spaces, and put text that holds a colon in quotes."
+_PASTED = {
+    "\xa0": "It has a no-break space: type it again.",
+    "(?m)^```": "It has a Markdown fence: remove the ``` lines.",
+    r"(?m)^\s*//": "It has a // comment: start a comment with #.",
+}
 _CLAUDE_CODE_KEYS = {
     "tools": "Remove it, and put the agent's tools in a tools.py beside this file.",
     "disallowedTools": "Remove it, and deny those tools in a policy.yaml beside this file.",
@@ -102,9 +108,9 @@ def parse_yaml(text: str, path: Path, loader: type[_Loader] = _Loader) -> Any:
         return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        advice = " ".join([_ADVICE, *(said for sign, said in _PASTED.items() if re.search(sign, text))])
         raise ConfigurationError(
-            f"{path}:{line}: This YAML cannot be read: {error.problem}. Indent with spaces, and put text "
-            "that holds a colon in quotes."
+            f"{path}:{line}: This YAML cannot be read: {error.problem}. {advice}"
         ) from None
     except yaml.YAMLError:
         raise ConfigurationError(f"{path}: It holds control characters. Save it as plain UTF-8.") from None
@@ -147,7 +153,10 @@ def read_agent_file(path: Path) -> tuple[Frontmatter, str]:
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
-        raise ConfigurationError(f"{_place(path, head, first['loc'][0])}: {where}: {first['msg']}.") from None
+        fault = first["msg"]
+        if first["type"] == "extra_forbidden":
+            fault = "There is no such key. Correct or remove it"
+        raise ConfigurationError(f"{_place(path, head, first['loc'][0])}: {where}: {fault}.") from None
 
 
 def _description(typed: str, lines_before: int, path: Path) -> str:

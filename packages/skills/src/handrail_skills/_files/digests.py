@@ -99,8 +99,9 @@ def _walk(folder: str, prefix: str, entered: set[Path]) -> Iterator[tuple[str, s
     for spelled, entry in sorted(listing.items()):
         if spelled in _LITTER or prefix + spelled == LOCK_FILE:
             continue
-        composed = unicodedata.normalize("NFC", spelled)  # macOS may spell an accent as two characters.
-        name = prefix + (spelled if composed in listing else composed)
+        decoded = os.fsencode(spelled).decode("utf-8", "surrogateescape")  # Whatever the locale is.
+        composed = unicodedata.normalize("NFC", decoded)  # macOS may spell an accent as two characters.
+        name = prefix + (decoded if composed in listing else composed)
         if os.path.isfile(entry):
             with open(entry, "rb") as file:
                 yield name, _digest(file)
