@@ -13,7 +13,7 @@ from .tool import Tool
 _TEXTS = ("key", "user_id", "session_id", "run_id", "parent", "undoes", "intent")
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, repr=False, slots=True)
 class Request:
     """A tool, its inputs, and who calls it where."""
 

@@ -18,12 +18,9 @@ def split(event: JournalEvent, secrets: Collection[str], *, with_secrets: bool) 
     """Return an event's data as anyone may read it, and the real values of what that hides."""
     data = event.to_json()
     sealed: Json = {_SECRETS: sorted(secrets)} if with_secrets else {}
-    # Only the ledger knows which arguments are secret, in a call that names no tool or is not JSON too.
-    if data.get("calls"):
+    if secrets and "calls" in data:  # The model's reasoning, in the echo, may quote one too.
         sealed |= {"calls": data["calls"], "echo": data["echo"]}
         data |= {"calls": [{**call, "arguments": {}} for call in data["calls"]], "echo": None}
-    elif secrets and data.get("echo"):  # The model's reasoning may quote one.
-        sealed["echo"], data["echo"] = data["echo"], None
     if "messages" in data:
         sealed["messages"], data["messages"] = data["messages"], []
     for name in TEXTS if secrets else ():

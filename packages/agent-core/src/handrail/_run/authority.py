@@ -67,7 +67,7 @@ class Authority:
 
     def kernel(self, tools: ToolRegistry, store: Store) -> ActionKernel:
         return ActionKernel(
-            strictest(*self.gates),
+            strictest(*self.gates) if len(self.gates) > 1 else self.gates[0],
             self.checkers,
             self.sinks,
             on_pending=self.on_pending,

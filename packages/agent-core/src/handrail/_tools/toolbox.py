@@ -57,6 +57,9 @@ class Toolbox:
         return sorted(differ)
 
     def secrets_in(self, calls: Iterable[ToolCall]) -> list[str]:
-        """Return the text of each secret input of these calls."""
-        known = [call for call in calls if call.name in self.tools]
-        return [secret for call in known for secret in self.tools[call.name].secrets_in(call.arguments)]
+        """Return the text of each secret input of these calls. A misspelt name may stand for any tool."""
+        found: list[str] = []
+        for call in calls:
+            for tool in [self.tools[call.name]] if call.name in self.tools else self.tools.values():
+                found += tool.secrets_in(call.arguments)
+        return found
