@@ -21,7 +21,8 @@ from unittest.mock import patch
 
 import griffe
 
-from handrail import Inbox
+from handrail import Agent, ChatApp, Inbox
+from handrail.testing import ScriptedModel
 from handrail_action_kernel import Store
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -220,6 +221,8 @@ def _entries() -> Entries:
     python = PythonApi(file.parent for file in sorted(ROOT.glob("packages/*/src/*/__init__.py")))
     yield from python.entries(HANDED_OUT)
     yield from route_entries("inbox", Inbox(Store(), identify=lambda request: None)._app.routes)
+    chat = ChatApp(Agent.create(model=ScriptedModel([])), identify=lambda request: None)
+    yield from route_entries("chat", chat._app.routes)
     for file in ROOT.glob("packages/*/pyproject.toml"):
         project = tomllib.loads(file.read_text("utf-8"))["project"]
         for extra in project.get("optional-dependencies", ()):

@@ -23,7 +23,7 @@ PAGES = sorted(
     if "examples" not in page.relative_to(ROOT).parts
 )
 RUN = {"python", "bash"}
-SHOWN = {"sh", "text", "mermaid"}
+SHOWN = {"sh", "text"}
 
 
 def blocks(page):

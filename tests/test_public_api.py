@@ -42,6 +42,7 @@ def test_the_public_api_is_the_one_in_the_snapshot(today):
         "handrail-skills validate(--json)",
         "handrail-agent-core[local]",
         "inbox POST /actions/{}",
+        "chat POST /ag-ui",
     ],
 )
 def test_the_snapshot_reaches(today, name):

@@ -50,14 +50,16 @@ nav:
   - Start: [index.md, tutorial.md, guarantees.md]
   - Agents:
       - agents.md
+      - folders.md
       - runs.md
       - events.md
       - conversations.md
       - delegation.md
       - undo.md
       - testing.md
+      - rerun.md
   - Models: [models.md, local-models.md, replies.md]
-  - Tools: [tools.md, mcp-servers.md, connectors.md, sandbox.md, code-execution.md]
+  - Tools: [tools.md, mcp-servers.md, connectors.md, connector-tools.md, sandbox.md, code-execution.md]
   - Policy: [policy.md, paths-and-commands.md, history.md, approvers.md, policy-testing.md]
   - The kernel: [kernel.md, failures.md, ledger.md, own-state.md]
   - Your own stack:
@@ -70,8 +72,8 @@ nav:
       - hosts/your-own.md
       - plain-loop.md
       - django.md
-  - People: [users.md, storage.md, inbox.md]
-  - Production: [stores.md, encryption.md, retention.md, production.md, traces.md]
+  - People: [users.md, storage.md, inbox.md, chat.md]
+  - Production: [stores.md, encryption.md, retention.md, deploying.md, production.md, operating.md, traces.md]
   - Small packages: [skills.md, skill-registry.md, skill-trust.md, schemas.md, templates.md]
   - Examples:
       - examples/refunds/README.md
