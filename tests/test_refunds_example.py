@@ -24,6 +24,7 @@ NOT_REQUESTS = [
     "Do NOT refund order 123, I just want to know where it is",
     "Good morning",
     "How do refunds work?",
+    "Where's order 123?",
     "Was order 123 refunded?",
     "I no longer want a refund for order 123",
     "I want an invoice for order #123",

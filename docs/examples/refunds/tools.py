@@ -11,6 +11,7 @@ REFUND = {"wants": "refund"}
 HELP = "Hello! I can tell you how an order stands, or refund it in full if you ask. I need its number."
 
 ORDER = re.compile(r"(?<![$\d])(?<!\d[.,])\d{1,9}(?![.,]?\d)")
+TOPIC = re.compile(r"refund|reimburs|money|pay|return|cancel|back")
 MONEY_BACK = r"\b(refund|reimburse|money back|pay me back)\b"
 ASKING = r"\b(want|need|like|demand|give|send|issue|please|(can|could|would) (i|you))\b"
 REQUEST = re.compile(rf"{ASKING}.*{MONEY_BACK}|^\W*{MONEY_BACK}(?! (for|on|of|is|was|has)\b)")
@@ -39,10 +40,14 @@ def is_plain_request(message: str) -> bool:
     return any(map(REQUEST.search, about_money)) and not doubts
 
 
-def is_unclear(message: str, wish: dict | None) -> bool:
-    if wish != REFUND:
-        return is_plain_request(message)
-    return not is_plain_request(message) or len(set(ORDER.findall(message))) != 1
+def reading(message: str, wish: dict | None) -> str:
+    """Return "refund" or "enquiry" where triage and the words agree, and else "unclear"."""
+    is_plain = is_plain_request(message)
+    if wish == REFUND and is_plain and len(set(ORDER.findall(message))) == 1:
+        return "refund"
+    if is_plain or (wish == REFUND and TOPIC.search(message.lower())):
+        return "unclear"
+    return "enquiry"
 
 
 class Triage(Middleware):
@@ -58,9 +63,9 @@ class Triage(Middleware):
             if not wish:
                 return Reply("All right. I have refunded nothing.")
             messages[turn] = UserMessage(f"Refund order {wish}.")
-        elif is_unclear(text, wish):
+        elif reading(text, wish) == "unclear":
             return calling("which_order", request)
-        elif wish != REFUND:
+        elif reading(text, wish) == "enquiry":
             return enquiry(text, request)
         tools = [each for each in request.tools if each.name in ("lookup_order", "issue_refund")]
         return await call_next(replace(request, messages=messages, tools=tools))
