@@ -10,9 +10,10 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 
-from handrail import ChatApp, ConfigurationError, Limits
-from handrail._web.chat import worker
-from support.chat import HelpDesk
+from handrail import Agent, ChatApp, ConfigurationError, Limits
+from handrail._web.chat import pages, worker
+from handrail.testing import ScriptedModel
+from support.chat import HelpDesk, identify
 from support.inbox import eventually, served
 from support.oauth_server import NODE, node_package
 
@@ -149,6 +150,16 @@ def test_a_user_cannot_decide_what_is_a_managers_and_talks_while_it_waits(node, 
     assert (ran.interrupts, desk.done) == ([], [500])
 
 
+def test_two_servers_on_one_store_show_one_conversation(node, store_url):
+    desk = HelpDesk(store_url)
+    with desk.ledger, served(desk.chat()) as one, served(desk.chat()) as other:
+        [asked] = Client(node, one).run("refund 20").interrupts
+        ran = Client(node, other).run(resume=[reply(asked, {"approved": True})])
+        assert (ran.said[-1], desk.done) == (("assistant", "Result: refunded 20"), [20])
+        assert Client(node, one).run().messages == ran.messages
+        assert "refund 20" in httpx2.get(f"{one}/threads", headers={"x-user": "ada"}).text
+
+
 def test_one_yes_of_a_quorum_leaves_the_interrupt_open(node, url, desk):
     client = Client(node, url, "gus")
     [asked] = client.run("wire").interrupts
@@ -267,6 +278,22 @@ def test_a_document_reaches_the_model_and_an_address_is_refused(node, url):
     assert ran.messages[0]["metadata"] == {"files": ["list.txt"]}
     linked = {"type": "image", "source": {"type": "url", "value": f"{url}/static/icon.svg"}}
     assert "inline data" in Client(node, url).run([linked]).error
+
+
+def test_half_a_character_from_the_model_breaks_no_thread(node):
+    agent = Agent.create(model=ScriptedModel(["Half \ud83d of it"]))
+    with served(ChatApp(agent, identify=identify)) as url:
+        assert Client(node, url).run("Hello").said[-1][1].endswith(" of it")
+        assert " of it" in httpx2.get(f"{url}/?thread=t-1", headers={"x-user": "ada"}).text
+
+
+def test_a_long_thread_opens_at_its_end_with_what_still_waits(node, url, monkeypatch):
+    monkeypatch.setattr(pages, "RUNS_SHOWN", 1)
+    for text in ("refund 500", "One", "Two"):
+        Client(node, url).run(text)
+    end, whole = (httpx2.get(f"{url}/?thread=t-1{more}", headers={"x-user": "ada"}) for more in ("", "&all"))
+    assert ["Heard: One" in page.text for page in (end, whole)] == [False, True]
+    assert all(text in end.text for text in ("Show earlier", "Heard: Two", "Waiting for approval"))
 
 
 def test_a_secret_input_reaches_no_client(node, url):

@@ -54,8 +54,9 @@ class Site:
         """Return a page, or 304 to a script that already has just this one."""
         viewer: Mapping[str, Any] = request.scope.get(VIEWER, {"person": None})
         places = {"base": base_of(request), "beside": request.scope.get(BESIDE)}
-        body = self.templates.get_template(f"{name}.html").render(**places, **viewer, **values)
-        headers = {**HEADERS, "ETag": f'W/"{hashlib.sha256(body.encode()).hexdigest()[:32]}"'}
+        html = self.templates.get_template(f"{name}.html").render(**places, **viewer, **values)
+        body = html.encode(errors="replace")
+        headers = {**HEADERS, "ETag": f'W/"{hashlib.sha256(body).hexdigest()[:32]}"'}
         if status == 200 and request.headers.get("if-none-match") == headers["ETag"]:
             return Response(status_code=304, headers=headers)
         return HTMLResponse(body, status, headers)

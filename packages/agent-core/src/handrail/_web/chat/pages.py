@@ -18,18 +18,20 @@ from handrail._base.messages import File
 from handrail._connectors.errors import SignInError
 from handrail._journal.ids import digest
 from handrail._journal.reading import find_all
+from handrail._run.outcomes import OVER
 from handrail._web import text
 from handrail._web.access import Person
 from handrail._web.chat import forms, markdown, wording
 from handrail._web.chat.listing import threads_of
 from handrail._web.chat.problems import problem_of
 from handrail._web.chat.thread import Thread
-from handrail._web.chat.transcript import View, entries_of, follow
+from handrail._web.chat.transcript import Transcript, View
 from handrail._web.chat.worker import Worker
 from handrail._web.render import HEADERS, VIEWER, Site, base_of, redirect
 from handrail_action_kernel import KernelError, Query
 
 THREADS_BESIDE, THREADS_LISTED = 15, 50
+RUNS_SHOWN = 40
 STREAM_HEADERS = {**HEADERS, "X-Accel-Buffering": "no"}
 
 site = Site("handrail._web.chat")
@@ -70,11 +72,15 @@ class Pages:
 
         async def lines() -> AsyncIterator[str]:
             mark, written = request.query_params.get("seen"), None
-            async for view in follow(thread, mark):
+            async for view in _transcript(request, thread).follow(mark):
                 change: dict[str, Any] = {}
                 if view.standing.mark != mark:
                     mark = view.standing.mark
-                    values = {**request.scope[VIEWER], "base": base_of(request), **_values(thread, view)}
+                    values = {
+                        **request.scope[VIEWER],
+                        "base": base_of(request),
+                        **_values(request, thread, view),
+                    }
                     change = {"html": template.render(values), "mark": mark}
                 if (draft := "".join(view.drafts.get(view.draft or "", ()))) != written:
                     written, change["draft"] = draft, markdown.rendered(draft)
@@ -98,10 +104,12 @@ class Pages:
         thread = await self._thread(request, person)
         wait_id = request.query_params.get("wait", "")
         await thread.try_again(wait_id)
-        async for view in follow(thread):
-            if all(wait.pending.id != wait_id for wait in view.standing.waits) and _has_run(view, wait_id):
-                break
-        urls = [w.pending.url for w in view.standing.waits if w.pending.id == wait_id and w.pending.url]
+        async for view in Transcript(thread, 1).follow():
+            # If the person is signed in already, the rest of the run is not waited for.
+            if (await thread.runs.ledger.get(wait_id)).phase in OVER:
+                return _to_thread(request, thread.id)
+            waits = view.standing.waits
+        urls = [wait.pending.url for wait in waits if wait.pending.id == wait_id and wait.pending.url]
         return RedirectResponse(urls[0], 303, HEADERS) if urls else _to_thread(request, thread.id)
 
     async def callback(self, request: Request, person: Person) -> Response:
@@ -131,24 +139,30 @@ class Pages:
     async def _page(
         self, request: Request, thread: Thread, status: int = 200, problem: str = "", typed: str = ""
     ) -> Response:
-        standing = await thread.standing()
-        view = View(standing=standing, entries=await entries_of(thread, standing), drafts={})
+        view = await _transcript(request, thread).view()
         threads, cursor = await threads_of(self._worker, thread.person.name, THREADS_BESIDE)
-        if request.query_params.get("notice") == "sign-in" and standing.waits:
+        if request.query_params.get("notice") == "sign-in" and view.standing.waits:
             problem = "The sign-in was not finished. You can try it again, or skip it."
         values = {"threads": threads, "cursor": cursor, "problem": problem, "typed": typed}
         message_id = secrets.token_hex(8)
-        return site.page(request, "thread", status, message_id=message_id, **values, **_values(thread, view))
+        return site.page(
+            request, "thread", status, message_id=message_id, **values, **_values(request, thread, view)
+        )
 
 
-def _has_run(view: View, action_id: str) -> bool:
-    """Say whether a call has its result, after which the rest of the run need not be waited for."""
-    return any(call.id == action_id and call.result for entry in view.entries for call in entry.calls)
+def _transcript(request: Request, thread: Thread) -> Transcript:
+    return Transcript(thread, None if "all" in request.query_params else RUNS_SHOWN)
 
 
-def _values(thread: Thread, view: View) -> dict[str, Any]:
-    query = urlencode({"thread": thread.id})
-    return {"thread_id": thread.id, "query": query, "standing": view.standing, "entries": view.entries}
+def _values(request: Request, thread: Thread, view: View) -> dict[str, Any]:
+    shows_all = "all" in request.query_params
+    return {
+        "thread_id": thread.id,
+        "query": urlencode({"thread": thread.id}) + ("&all" if shows_all else ""),
+        "standing": view.standing,
+        "entries": view.entries,
+        "has_earlier": not shows_all and len(view.standing.rows) > RUNS_SHOWN,
+    }
 
 
 def _to_thread(request: Request, thread_id: str, **more: str) -> Response:

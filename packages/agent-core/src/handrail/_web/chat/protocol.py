@@ -17,7 +17,7 @@ from handrail._journal.waits import action_behind
 from handrail._web.chat import wording
 from handrail._web.chat.problems import problem_of
 from handrail._web.chat.thread import Thread, Wait
-from handrail._web.chat.transcript import Call, Entry, View, entries_of, follow
+from handrail._web.chat.transcript import Call, Entry, Transcript, View
 from handrail_action_kernel import KernelError
 
 _REASONS = {"approval": "tool_call", "question": "input_required"}
@@ -42,7 +42,8 @@ async def run(thread: Thread, asked: ag.RunAgentInput) -> AsyncIterator[ag.BaseE
     """Take a request's answers, then its message, and yield what follows until the thread is at rest."""
     yield ag.RunStartedEvent(thread_id=thread.id, run_id=asked.run_id, protocol_version=ag.PROTOCOL_VERSION)
     try:
-        before = await entries_of(thread, await thread.standing())
+        transcript = Transcript(thread)
+        before = (await transcript.view()).entries
         message, teller = _new_message(asked, before), _Teller(before)
         # A client puts what is new to it last, so it gets what it has missed before anything else.
         if {each.id for each in _snapshot(before).messages} - {each.id for each in asked.messages}:
@@ -52,13 +53,13 @@ async def run(thread: Thread, asked: ag.RunAgentInput) -> AsyncIterator[ag.BaseE
         for entry in asked.resume or ():
             await _resume(thread, entry)
         if message:
-            async for view in follow(thread):
+            async for view in transcript.follow():
                 for event in teller.news(view):
                     yield event
             await thread.send(message.id, *_content_of(message))
         else:
             await thread.retry()
-        async for view in follow(thread):
+        async for view in transcript.follow():
             for event in teller.news(view):
                 yield event
     except (HandrailError, KernelError) as error:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Awaitable, Callable
 
 import pydantic
-from ag_ui.core import RunAgentInput
-from ag_ui.encoder import EventEncoder
+from ag_ui.core import BaseEvent, RunAgentInput
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -36,9 +36,9 @@ def build_app(worker: Worker, access: Access, title: str, lifespan: Lifespan[Sta
     async def ag_ui(request: Request) -> Response:
         person = await door.person(request)
         asked = await _run_input(request)
-        thread, encoder = await Thread.open(worker, person, asked.thread_id), EventEncoder()
-        events = (encoder.encode(event) async for event in protocol.run(thread, asked))
-        return StreamingResponse(events, headers=STREAM_HEADERS, media_type=encoder.get_content_type())
+        thread = await Thread.open(worker, person, asked.thread_id)
+        events = (_encoded(event) async for event in protocol.run(thread, asked))
+        return StreamingResponse(events, headers=STREAM_HEADERS, media_type="text/event-stream")
 
     routes = [
         Route("/", door.guarded(pages.home)),
@@ -57,6 +57,11 @@ def build_app(worker: Worker, access: Access, title: str, lifespan: Lifespan[Sta
     return Starlette(
         routes=routes, exception_handlers=handlers, lifespan=lifespan, max_body_size=MAX_BODY_BYTES
     )
+
+
+def _encoded(event: BaseEvent) -> str:
+    # The package's own encoder fails on half a surrogate pair, which a model can write.
+    return f"data: {json.dumps(event.model_dump(by_alias=True))}\n\n"
 
 
 async def _run_input(request: Request) -> RunAgentInput:

@@ -190,7 +190,7 @@ function openThread(main) {
 
   for (const child of main.querySelectorAll("[data-part] > *")) sources.set(child, child.outerHTML);
   text.value ||= sessionStorage[unsent] ?? "";
-  toEnd();
+  if (!new URLSearchParams(location.search).has("all")) toEnd();
   if ($("#open .card")) text.focus({ preventScroll: true });
   offer([...$("#open").children]);
   keepFresh();
