@@ -77,9 +77,8 @@ class Shop:
             """Lose the outcome."""
             raise OutcomeUnknown("The server hung up.")
 
-        self.kernel = ActionKernel(
-            Policy.from_yaml(POLICY), tools=[refund, deploy, keep, pay, wire, mail], store=self.store
-        )
+        self.tools = [refund, deploy, keep, pay, wire, mail]
+        self.kernel = ActionKernel(Policy.from_yaml(POLICY), tools=self.tools, store=self.store)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 

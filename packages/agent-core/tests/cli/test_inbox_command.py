@@ -13,8 +13,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from handrail import Agent, Fleet
-from support.inbox import Person, Shop, eventually
+from handrail import Agent, Fleet, Inbox
+from handrail_action_kernel import default_store
+from support.inbox import Person, Shop, eventually, link, served, words
 from support.provider import calls, says
 
 HANDRAIL = Path(sys.executable).with_name("handrail")
@@ -45,16 +46,16 @@ def folder(tmp_path, provider):
     return folder
 
 
-def handrail(*words, **options):
+def handrail(*arguments, **options):
     return subprocess.run(
-        [HANDRAIL, *words], capture_output=True, text=True, input="", timeout=120, **options
+        [HANDRAIL, *arguments], capture_output=True, text=True, input="", timeout=120, **options
     )
 
 
 @contextlib.contextmanager
-def running(*words, stop=signal.SIGINT):
+def running(*arguments, stop=signal.SIGINT):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([HANDRAIL, *words], text=True, **pipes) as process:
+    with subprocess.Popen([HANDRAIL, *arguments], text=True, **pipes) as process:
         try:
             yield process
         finally:
@@ -120,6 +121,18 @@ def test_with_an_agent_an_approved_run_goes_on_with_the_model_that_began_it(fold
         eventually(lambda: "Finished" in person.get(f"/runs/{run_id}").text)
     assert Path("refunds.txt").read_text() == "200\n"
     assert [sent.body["model"] for sent in provider.sent] == ["chosen", "chosen"]
+
+
+def test_a_run_whose_process_died_says_so_and_goes_on_under_an_agent(folder):
+    dies_once = "    if not os.path.exists('died'):\n        open('died', 'w').close()\n        os._exit(1)\n"
+    lookup = '@tool(sandbox="read", effects=[])\ndef refund(amount: int) -> None:\n    """Look."""\n'
+    (folder / "tools.py").write_text(f"import os\nfrom handrail import tool\n{lookup}{dies_once}")
+    handrail("run", "desk", "Refund me.")
+    with served(Inbox(default_store(), identify=lambda _: "ops")) as url, Person(url) as person:
+        path = link(person.get("/runs?status=interrupted"), "Refund me.")
+        assert re.search("Its process died.*handrail continue run_", words(person.get(path)))
+    with serving("--agent", "desk") as process, next_person(process) as person:
+        eventually(lambda: "Finished" in person.get(path).text)
 
 
 def test_a_run_that_began_in_another_folder_is_not_continued_here(folder):

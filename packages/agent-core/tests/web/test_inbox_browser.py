@@ -10,6 +10,7 @@ from handrail.testing import call
 from support.desk import Desk, steps
 from support.inbox import TOKENS, Shop, served
 
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
 OFFLINE = [
     "--disable-background-networking",
     "--no-proxy-server",
@@ -69,7 +70,7 @@ def test_the_list_is_live_and_disturbs_nobody(shop, visit):
     shop.wait(shop.kernel.approve(first.id, approver_id="finance"))
     shop.refund(400)
     expect(cards).to_have_count(3)
-    expect(cards.first.get_by_text("This no longer waits here.")).to_be_visible()
+    expect(cards.first.get_by_text("This no longer waits. Approved by finance.")).to_be_visible()
     expect(cards.first.get_by_role("button", name="Approve")).to_have_count(0)
     expect(page).to_have_title("(2) Waiting · Handrail")
     assert cards.nth(1).bounding_box() == place
@@ -77,6 +78,101 @@ def test_the_list_is_live_and_disturbs_nobody(shop, visit):
     page.keyboard.type(" thought\n")
     expect(page.get_by_text("Denied by ops: Half a thought")).to_be_visible()
     assert shop.get(second).phase == "rejected"
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_a_second_tap_approves_nothing_on_a_phone(shop, visit, scripts):
+    for amount in range(200, 212):
+        shop.refund(amount)
+    page = visit(java_script_enabled=scripts, **PHONE)
+    for done, delay in enumerate((300, 800), 1):
+        button = page.get_by_role("button", name="Approve", exact=True).nth(2)
+        button.tap(trial=True)
+        box = button.bounding_box()
+        spot = box["x"] + 20, box["y"] + 20
+        with page.expect_navigation():
+            page.touchscreen.tap(*spot)
+            page.wait_for_timeout(delay)
+            page.touchscreen.tap(*spot)
+        expect(page.locator(".done")).to_be_in_viewport()
+        assert len(shop.kernel.pending_sync()) == 12 - done
+    if scripts:
+        notice = page.locator(".done").bounding_box()
+        assert notice["y"] < spot[1] < notice["y"] + notice["height"]
+
+
+def test_a_button_that_has_just_appeared_or_moved_takes_no_tap(shop, visit):
+    shop.refund(200), shop.refund(300)
+    page = visit()
+    page.get_by_role("button", name="Approve", exact=True).last.click(trial=True)
+    # Its state is read in the frame of the change, so that a slow machine cannot miss it.
+    held = page.evaluate("""async () => {
+        document.querySelector("article details").open = true;
+        await new Promise((done) => new ResizeObserver(done).observe(document.body));
+        return ["form:has([value=edit]) .commit", "article + article .commit"]
+            .map((name) => getComputedStyle(document.querySelector(name)).pointerEvents);
+    }""")
+    assert held == ["none", "none"]
+
+
+def test_with_300_waiting_a_page_is_short_and_a_decision_keeps_the_place(shop, visit):
+    actions = [shop.refund(101 + n, user_id=f"user-{n % 3}") for n in range(300)]
+    page = visit(**PHONE)
+    assert page.evaluate("document.documentElement.scrollHeight / innerHeight") < 5
+    page.get_by_text("Filters", exact=True).tap()
+    page.get_by_label("User").select_option(label="user-1 (100)")
+    page.get_by_role("button", name="Apply filters").tap()
+    expect(page.get_by_role("heading", level=1)).to_have_text("100 waiting actions match")
+    with page.expect_navigation():
+        page.get_by_role("link", name="Next").tap()
+    shop.kernel.deny_sync(actions[1].id, approver_id="finance")
+    expect(page.get_by_role("heading", level=1)).to_have_text("99 waiting actions match")
+    expect(page.locator(".gone")).to_have_count(0)
+    for action in actions[31:35:3]:
+        page.keyboard.press("j")
+        expect(page.locator(f"#card-{action.id}")).to_be_focused()
+        with page.expect_navigation():
+            for key in ("Tab", "Tab", "Tab", "Enter"):
+                page.keyboard.press(key)
+        expect(page.locator(":focus")).to_contain_text(f"for user-1 amount: {action.inputs['amount']}")
+        assert shop.get(action).phase == "approved"
+
+
+def test_without_scripts_ticked_actions_are_decided_together(shop, visit):
+    actions = [shop.refund(amount) for amount in (201, 202, 203)]
+    page = visit(java_script_enabled=False, **PHONE)
+    for amount in (201, 203):
+        page.get_by_label(f"Select refund, amount: {amount}").check()
+    page.get_by_role("button", name="Review selected").tap()
+    page.get_by_label("Reason").press("Enter")
+    page.get_by_role("button", name="Deny 2 actions").tap()
+    expect(page.get_by_text("You denied 2 actions.")).to_be_visible()
+    assert [shop.get(each).phase for each in actions] == ["rejected", "pending_approval", "rejected"]
+
+
+def test_an_actions_own_page_follows_it(shop, visit):
+    action = shop.refund()
+    page = visit(f"/actions/{action.id}")
+    shop.kernel.approve_sync(action.id, approver_id="finance")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+    shop.advance(action)
+    expect(page.locator("#state")).to_contain_text("Completed")
+
+
+def test_what_was_typed_outlasts_a_lapsed_sign_in(shop, visit):
+    action = shop.refund()
+    page = visit(java_script_enabled=False)
+    page.get_by_text("Edit", exact=True).click()
+    page.get_by_label("amount", exact=True).fill("150")
+    page.context.clear_cookies()
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("not recorded")
+    page.get_by_label("Token").fill(TOKENS["ops"])
+    page.keyboard.press("Enter")
+    with page.expect_navigation(url=lambda url: "decided" in url):
+        page.get_by_role("button", name="Approve with changes").click()
+    shop.advance(action)
+    assert shop.done == [(150, "")]
 
 
 def test_a_page_says_when_it_is_out_of_date(visit):
@@ -138,7 +234,7 @@ def test_an_input_that_is_left_alone_comes_back_exactly_even_without_scripts(sho
     action = shop.refund(200, note)
     page = visit(java_script_enabled=False)
     page.get_by_text("Edit", exact=True).click()
-    page.get_by_label("amount").fill("150")
+    page.get_by_label("amount", exact=True).fill("150")
     with page.expect_navigation():
         page.get_by_role("button", name="Approve with changes").click()
     shop.advance(action)

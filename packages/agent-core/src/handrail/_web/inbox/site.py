@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime
+from decimal import Decimal
 
 from handrail._web import text
 from handrail._web.inbox import edits, timeline, verdicts
@@ -14,8 +15,10 @@ def _dated(moment: datetime, clock: str = "%H:%M") -> str:
     return f"{local.day} {local:%b %Y}, {local.strftime(clock)} {local:%Z}"
 
 
-def _number(value: object) -> str:
-    return f"{value:,}"
+def _number(value: int | Decimal) -> str:
+    """With its thousands marked. Tenths get a second digit, as money has."""
+    is_in_tenths = isinstance(value, Decimal) and value.as_tuple().exponent == -1
+    return f"{value:,.2f}" if is_in_tenths else f"{Decimal(value):,f}"
 
 
 site = Site("handrail._web.inbox")

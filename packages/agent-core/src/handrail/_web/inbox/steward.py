@@ -139,7 +139,7 @@ class Steward:
     async def go_on_undoing(self, undo_id: str, run_id: str) -> None:
         """Go on from an undo that a person has decided. One that was begun elsewhere leads to no other."""
         undo = await self._runs.ledger.latest(undo_id)
-        if undo is None or await self._root_served(undo) is None:
+        if undo is None or undo.phase == "executing" or await self._root_served(undo) is None:
             return
         record = await self._store.get(UNDOING, run_id)
         if undo.phase not in ("proposed", "approved", "completed"):

@@ -39,6 +39,7 @@ class Waker:
         """For each version of a waiting run, the actions that nobody has been told about."""
         self._told: dict[str, set[str]] = {}
         self._resumed: set[tuple[str, int]] = set()
+        self._undos_told: set[str] = set()
         self._due = 0.0
 
     @property
@@ -48,9 +49,10 @@ class Waker:
     def decided(self, action: Action) -> None:
         """Pass on a decision, without making the person wait for the run."""
         run_id = action.labels.get("root_run_id")
-        if run_id and action.undoes:
+        if run_id and action.undoes and self._steward.has_agent:
+            self._undos_told.add(action.id)
             self.start(run_id, functools.partial(self._steward.go_on_undoing, action.id))
-        elif run_id and self.has_listeners:
+        elif run_id and not action.undoes and self.has_listeners:
             self._told.setdefault(run_id, set()).add(action.id)
             self._wake(run_id)
 
@@ -63,8 +65,10 @@ class Waker:
 
     async def look(self, changes: Changes) -> None:
         for action in changes.decided:
-            if action.undoes:  # Its run is over, and so is not among those that wait.
+            # An undo's run is over, and so is not among those that wait.
+            if action.undoes and action.id not in self._undos_told:
                 self.decided(action)
+            self._undos_told.discard(action.id)
         if not (changes.asked or changes.decided or time.monotonic() >= self._due):
             return
         began = time.thread_time()
