@@ -154,7 +154,7 @@ def test_check_names_each_tool_and_input_that_the_agent_lacks(tmp_path, capsys):
     )
     assert run_command(["check", str(tmp_path / "p.yaml"), "--agent", str(EXAMPLES / "refunds")]) == 1
     printed = capsys.readouterr().err
-    assert "p.yaml:3: rule 'lookups' names 'find'" in printed
+    assert "p.yaml:7: rule 'lookups' names 'find'" in printed
     assert "issue_refund has no 'amont'. Did you mean 'amount'?" in printed
     assert run_command(["check", "--agent", str(tmp_path)]) == 1
     assert "has no AGENT.md" in capsys.readouterr().err
