@@ -17,6 +17,7 @@ SECRET = [
     *(".streamlit/secrets.toml", "credentials.json", "config/Secrets.YAML", "secrets.prod.yml"),
     *("secrets/db_password", "gcp-credentials.json", "ci/service-account.json", "client_secret_1.json"),
     *("terraform.tfstate", "terraform.tfstate.backup", "prod.tfvars", ".vault-token", "kubeconfig"),
+    *(".cargo/credentials", "pip.conf", "NuGet.Config", ".dbt/profiles.yml"),
     *(".docker/config.json", ".config/gh/hosts.yml", ".config/gcloud/access_tokens"),
     *(".cargo/credentials.toml", "www.example.com.key", ".my.cnf", ".htpasswd", ".bash_history"),
 ]

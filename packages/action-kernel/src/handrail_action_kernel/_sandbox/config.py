@@ -33,6 +33,7 @@ SECRET_NAMES = (
     *(".netrc", "_netrc", ".npmrc", ".yarnrc.yml", ".pypirc", "auth.json", "auth.toml", ".git-credentials"),
     *(".gem/credentials", ".bundle/config", ".m2/settings.xml", ".gradle/gradle.properties", "gh/hosts.yml"),
     *(".config/hub", "huggingface/token", "huggingface/stored_tokens", "kaggle.json", ".sentryclirc"),
+    *(".cargo/credentials", "pip.conf", "pip.ini", "nuget.config", ".dbt/profiles.yml"),
     *(".pgpass", ".pg_service.conf", ".my.cnf", ".mylogin.cnf", ".htpasswd", "wp-config.php", ".*_history"),
     # Files that say what they are.
     *(".secret", ".secrets", ".secrets.*", "*.secret", "*.secrets", ".credentials*", "secrets/*"),
