@@ -2,7 +2,7 @@
 
 ``start(shop, arguments)`` has a scripted model call for a refund. ``resume(shop, run)`` goes on from a saved
 run with a new gate, as after a restart. ``answer`` is a yes or no given in the host, and ``arguments``
-replace the call's. Both return a ``Run``.
+replace the call's. Both return a ``Run``. ``one_reply(shop, *amounts)`` calls for several refunds at once.
 """
 
 import json

@@ -71,3 +71,8 @@ async def resume(shop, run, answer=None, arguments=None):
     command = None if answer is None else Command(resume=answer)
     config = {"configurable": {"thread_id": shop.session or "1"}}
     return _run(await _team(shop, *script).ainvoke(command, config), *script)
+
+
+async def one_reply(shop, *amounts):
+    calls = [("refund", {"amount": amount}) for amount in amounts]
+    return (await agent(shop, [shop.refund], *calls).ainvoke(PROMPT))["messages"][-1].text

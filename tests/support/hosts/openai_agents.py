@@ -57,3 +57,11 @@ async def resume(shop, run, answer=None, arguments=None):
     else:
         (state.approve if answer else state.reject)(state.get_interruptions()[0])
     return _run(await Runner.run(agent, state), *script)
+
+
+async def one_reply(shop, *amounts):
+    calls = [("refund", {"amount": amount}) for amount in amounts]
+    clerk = Agent("clerk", model=model(*calls), tools=[function_tool(shop.refund)])
+    return (
+        await Runner.run(HandrailGate(shop.gate, **shop.options()).attach(clerk), shop.prompt)
+    ).final_output

@@ -73,3 +73,8 @@ async def resume(shop, run, answer=None, arguments=None):
     return _run(
         await _team(shop, *script).run(message_history=history, deferred_tool_results=results), *script
     )
+
+
+async def one_reply(shop, *amounts):
+    calls = [("refund", {"amount": amount}) for amount in amounts]
+    return (await agent(shop, [shop.refund], *calls).run(shop.prompt)).output

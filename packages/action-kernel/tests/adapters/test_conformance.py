@@ -321,3 +321,38 @@ async def test_the_policy_remembers_by_conversation(host, shop):
     for amount, shop.session in enumerate(["a", "a", "b"]):
         await host.start(shop, {"amount": amount}, sub_agent=amount == 0)
     assert shop.refunds == [0, 2]
+
+
+@in_process
+async def test_a_default_that_is_made_anew_does_not_hide_a_repeat(host, shop):
+    def refund(amount: int, ticket: Annotated[str, Field(default_factory=lambda: uuid.uuid4().hex)]) -> str:
+        """Give money back."""
+        raise TimeoutError
+
+    shop.refund = refund
+    for amount in (5, 5, 6):
+        await host.start(shop, {"amount": amount})
+    assert await shop.phases() == ["unknown", "pending_approval", "unknown"]
+
+
+@in_process
+@pytest.mark.parametrize("terms", ["self_approval: false", "quorum: 2"])
+async def test_a_yes_without_a_name_does_not_count_where_it_matters_who_gave_it(host, shop, terms):
+    shop.user = "ann"
+    shop.gate.write_text(f"rules: [{{tools: [refund], decision: ask, {terms}}}]")
+    assert (await host.resume(shop, await host.start(shop, {"amount": 5}), True)).told is None
+    assert ((await shop.waiting()).signatures, shop.refunds) == ((), [])
+
+
+@in_process
+async def test_identical_calls_in_one_reply_run_once(host, shop):
+    told = await host.one_reply(shop, 50, 60, 50)
+    assert (sorted(shop.refunds), told.count("identical to an earlier one")) == ([50, 60], 1)
+
+
+@pytest.mark.parametrize("host", ["pydantic_ai", "langchain"], indirect=True)
+async def test_an_edit_in_the_host_that_must_ask_again_runs_once_approved(host, shop):
+    run = await host.resume(shop, await host.start(shop, {"amount": 500}), arguments={"amount": 700})
+    await shop.approve()
+    assert '{"amount": 700}' in (await host.resume(shop, run)).told
+    assert shop.refunds == [700]

@@ -146,18 +146,27 @@ def twins(*amounts):
     return reply.model_copy(update={"tool_calls": [call | {"id": "call_0"} for call in reply.tool_calls]})
 
 
-@pytest.mark.parametrize("amounts", [(500, 900), (500, 500)])
-def test_calls_of_one_reply_with_the_same_id_each_get_their_own_answer(shop, amounts):
+def test_calls_of_one_reply_with_the_same_id_each_get_their_own_answer(shop):
     graph = clerk(shop)
-    graph.update_state(THREAD, {"messages": [("user", "Go"), twins(*amounts)]}, as_node="model")
+    graph.update_state(THREAD, {"messages": [("user", "Go"), twins(500, 900)]}, as_node="model")
     first, second = graph.invoke(None, THREAD)["__interrupt__"]
     graph.invoke(Command(resume={first.id: True, second.id: False}), THREAD)
     assert shop.refunds == [first.value["args"]["amount"]]
 
 
+def test_a_call_that_one_reply_holds_twice_under_one_id_asks_once_and_runs_once(shop):
+    graph = clerk(shop)
+    graph.update_state(THREAD, {"messages": [("user", "Go"), twins(500, 500)]}, as_node="model")
+    (asked,) = graph.invoke(None, THREAD)["__interrupt__"]
+    graph.invoke(Command(resume={asked.id: True}), THREAD)
+    assert shop.refunds == [500]
+
+
 def test_calls_with_the_same_id_in_one_node_each_run_once(shop):
     graph = tool_node(shop)
-    graph.invoke({"messages": [twins(50, 60, 500)]}, {"configurable": {"thread_id": "1", "user_id": "ann"}})
+    graph.invoke(
+        {"messages": [twins(50, 60, 50, 500)]}, {"configurable": {"thread_id": "1", "user_id": "ann"}}
+    )
     graph.invoke(Command(resume=True), THREAD)
     assert sorted(shop.refunds) == [50, 60, 500]
 

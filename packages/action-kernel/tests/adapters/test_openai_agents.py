@@ -57,9 +57,9 @@ async def test_a_guardrail_that_runs_twice_makes_one_action(shop, gate):
 
 
 async def test_of_two_waiting_calls_only_the_approved_one_runs(shop, gate):
-    agent = gate.attach(clerk(shop, 500, 500))
+    agent = gate.attach(clerk(shop, 500, 600))
     state = (await Runner.run(agent, "Go")).to_state()
-    await shop.approve((await shop.actions())[0])
+    await shop.approve(min(await shop.actions(), key=lambda action: action.inputs["amount"]))
     await gate.from_ledger(state)
     assert len((await Runner.run(agent, state)).interruptions) == 1
     assert shop.refunds == [500]
@@ -233,3 +233,16 @@ def test_attach_fails_if_the_sdk_has_changed_inside(shop, gate, monkeypatch):
     _sdk.check.cache_clear()
     with pytest.raises(UserError, match="has changed inside"):
         gate.attach(clerk(shop))
+
+
+async def test_identical_calls_ask_once_and_the_next_reply_may_make_the_call_again(shop, gate):
+    first, twin, again = (function_call("refund", {"amount": 500}, call_id=name) for name in "abc")
+    agent = gate.attach(clerk(shop))
+    agent.model = ScriptedModel([[first, twin], [again], [assistant_message("Done")]])
+    result = await Runner.run(agent, "Go")
+    for _ in range(2):
+        state = result.to_state()
+        (item,) = state.get_interruptions()
+        state.approve(item)
+        result = await Runner.run(agent, state)
+    assert (result.final_output, shop.refunds) == ("Done", [500, 500])

@@ -1,7 +1,9 @@
 """What is particular to the gate in pydantic-ai."""
 
+import threading
 import uuid
 from datetime import date
+from typing import Annotated
 
 import anyio
 import pytest
@@ -13,7 +15,7 @@ from pydantic_ai import Agent, CallDeferred, DeferredToolResults, ModelRetry, To
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 
-from handrail_action_kernel import DeclarationError
+from handrail_action_kernel import DeclarationError, Ledger, PhaseError
 from handrail_action_kernel.adapters.pydantic_ai import HandrailGate
 from support.hosts import Shop
 from support.hosts.pydantic_ai import agent, model
@@ -36,9 +38,9 @@ def test_a_plain_run_is_gated(shop):
 
 
 async def test_of_two_waiting_calls_only_the_approved_one_runs(shop):
-    clerk = agent(shop, [shop.refund], ("refund", {"amount": 500}), ("refund", {"amount": 500}))
+    clerk = agent(shop, [shop.refund], ("refund", {"amount": 500}), ("refund", {"amount": 600}))
     paused = await clerk.run("Go")
-    await shop.approve((await shop.actions())[0])
+    await shop.approve(min(await shop.actions(), key=lambda action: action.inputs["amount"]))
     assert len((await resume(clerk, paused)).output.approvals) == 1
     assert shop.refunds == [500]
 
@@ -174,3 +176,36 @@ async def test_a_rebuilt_history_with_no_name_at_all_goes_on_only_if_it_is_the_o
     assert await from_the_browser(clerk, await clerk.run("Go")) == "Refund 1: 500"
     assert "conversation_id" in await from_the_browser(clerk, await clerk.run("Go"))
     assert shop.refunds == [500]
+
+
+@pytest.mark.parametrize("on_the_agent", [False, True])
+async def test_a_plain_tool_that_outlives_the_hosts_time_out_is_followed_to_its_end(shop, on_the_agent):
+    reply = threading.Event()
+
+    def refund(amount: int) -> str:
+        reply.wait(30)
+        return "Receipt 77"
+
+    clerk = Agent(
+        model(("refund", {"amount": 5})),
+        tools=[Tool(refund, timeout=None if on_the_agent else 0.2)],
+        tool_timeout=0.2 if on_the_agent else None,
+        capabilities=[HandrailGate(shop.gate, store=shop.store)],
+    )
+    assert "Do not repeat" in (await clerk.run("Go")).output
+    async with Ledger(shop.store) as ledger:
+        (action,) = await ledger.pending()
+        with pytest.raises(PhaseError, match="still runs"):
+            await ledger.settle(action.id, happened=False, by="ops")
+        reply.set()
+        assert (await ledger.wait(action.id, timeout=30)).observation.payload == "Receipt 77"
+
+
+async def test_an_approver_edits_an_aliased_parameter_under_the_name_that_was_shown(shop):
+    def refund(amount: Annotated[int, Field(alias="sum")]) -> str:
+        return f"Paid {amount}"
+
+    clerk = agent(shop, [refund], ("refund", {"sum": 500}))
+    paused = await clerk.run("Go")
+    await shop.approve(inputs={"amount": 200})
+    assert "Paid 200" in (await resume(clerk, paused)).output

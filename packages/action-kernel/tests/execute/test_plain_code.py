@@ -5,6 +5,7 @@ import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel
@@ -168,3 +169,35 @@ def test_with_no_store_a_kernel_uses_the_commands(monkeypatch, tmp_path):
     for store in (None, None, ":memory:"):
         ActionKernel(allow, store=store).call_sync(pay, {"amount": 1}, proposed_by="job", key="k")
     assert len(paid) == 2 and (tmp_path / "named.db").exists()
+
+
+def test_a_function_with_loose_annotations_gets_its_callers_own_values():
+    @ActionKernel(allow).guard
+    def book(amount, details: dict, day: date, name: str, **more):
+        return amount, details, day, name, more
+
+    details, day = {"fee": Decimal("0.10"), 7: (1, 2)}, date(2026, 4, 12)
+    got = book(Decimal("1.10"), details, "2026-04-12", day, until=day)
+    assert got == (Decimal("1.10"), details, day, "2026-04-12", {"until": day})
+
+
+def test_an_approvers_edit_wins_over_the_callers_own_value():
+    kernel = ActionKernel(ask)
+    book = kernel.guard(lambda amount, fee: (amount, fee), name="book", key="k")
+    with pytest.raises(ActionNotRunError) as waits:
+        book(Decimal(500), Decimal(1))
+    kernel.approve_sync(waits.value.action.id, approver_id="ops", inputs={"amount": "200", "fee": "1"})
+    assert book(Decimal(500), Decimal(1)) == ("200", Decimal(1))
+
+
+@pytest.mark.parametrize("declaration", [PAYS, {}])
+@pytest.mark.parametrize("value", [Decimal("1.10"), None])
+def test_a_retried_job_gets_what_the_first_got_even_against_the_annotation(declaration, value):
+    paid = []
+
+    @ActionKernel(allow).guard(key=lambda order: order, **declaration)
+    def refund(order: int) -> Decimal:
+        paid.append(order)
+        return value
+
+    assert (refund(7), refund(7), paid) == (value, value, [7])

@@ -80,6 +80,20 @@ async def test_a_default_that_is_made_anew_does_not_hide_a_repeat():
     assert phases == ["unknown", "pending_approval"]
 
 
+async def test_such_a_default_hides_no_repeat_inside_a_list_of_models_either():
+    class Line(BaseModel):
+        tags: list[str] = Field(default_factory=list)
+        ticket: str = Field(default_factory=lambda: uuid4().hex)
+
+    class Payment(BaseModel):
+        lines: list[Line]
+
+    kernel, pay = ActionKernel(allow), paying([], TimeoutError(), inputs=Payment)
+    lines = [{}, {"tags": []}, {"ticket": "mine"}]
+    phases = [(await kernel.call(pay, {"lines": [line]}, **WHO)).phase for line in lines]
+    assert phases == ["unknown", "pending_approval", "completed"]
+
+
 @pytest.mark.parametrize("place", ["session_id", "run_id"])
 async def test_a_repeat_of_an_unplanned_failure_asks_once_within_its_session_or_run(store_url, place):
     async with ActionKernel(allow, tools=[paying([], KeyError("receipt"))], store=store_url) as kernel:

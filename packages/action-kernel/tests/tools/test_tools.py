@@ -164,3 +164,41 @@ def test_a_wrong_proposal_is_refused_with_the_fix(options, named):
 
 def test_a_guarded_function_that_returns_an_iterator_keeps_its_items():
     assert list(ActionKernel(allow).guard(lambda: map(str.upper, "ab"))()) == ["A", "B"]
+
+
+class AllOf(BaseModel):
+    op: Literal["and", "all"]
+    args: list["AllOf | AnyOf | NoneOf | str"]
+
+
+class AnyOf(BaseModel):
+    op: Literal["or"] = "or"
+    args: list["AllOf | AnyOf | NoneOf | str"]
+
+
+class NoneOf(BaseModel):
+    op: Literal["not"]
+    args: list["AllOf | AnyOf | NoneOf | str"]
+
+
+@pytest.mark.parametrize(
+    ("leaf", "op", "told"),
+    [
+        ({"op": "all", "args": []}, "not", "AllOf"),
+        ({"args": ["x"]}, "not", "AnyOf"),
+        ("x", "not", "str"),
+        ({"op": "or", "args": 5}, "not", "valid array"),
+        ("x", "xor", "op should be one of all, and, not, or"),
+    ],
+)
+def test_a_deep_tree_of_a_plain_union_is_checked_at_once(leaf, op, told):
+    @tool(sandbox="read", effects=[])
+    def search(where: AllOf | AnyOf | NoneOf) -> str:
+        for _ in range(40):
+            (where,) = where.args
+        return type(where).__name__
+
+    for _ in range(40):
+        leaf = {"op": op, "args": [leaf]}
+    action = ActionKernel(allow).call_sync(search, {"where": leaf}, proposed_by="a")
+    assert told in (action.reason or action.observation.payload)

@@ -15,6 +15,7 @@ import anyio
 from .._actions import events as on
 from .._actions.errors import OutputSchemaError
 from .._actions.history import History
+from .._base.errors import OutcomeUnknown
 from .._base.json import parse
 from .._base.threads import finish_before_exit, in_background, result_of, start_beside_loop
 from .._tools.context import ToolContext
@@ -22,7 +23,7 @@ from .._tools.proposal import Job
 from .._tools.registry import output_shape
 from .._tools.tool import Tool
 from .outcome import Claim
-from .outputs import of_value
+from .outputs import BadOutput, of_value
 from .runtime import Join, Runtime
 from .sandboxing import ToolSandbox
 
@@ -54,8 +55,6 @@ class Attempt:
             sandbox=sandbox,
         )
         self._ambient = (sys.exception(), runtime.thread and runtime.thread.handling)
-        self._thread: Future[Any] | None = None
-        """A plain tool's work, until its result is in."""
 
     async def run(self) -> History:
         """Run the tool. Its outcome is in the ledger before anyone hears of it."""
@@ -72,6 +71,9 @@ class Attempt:
             raise
         except BaseException as error:
             job.error, outcome = error, claim.of_error(error, tool, self._ambient)
+            thread = self._ctx._thread
+            if isinstance(error, OutcomeUnknown) and thread and not (thread.done() and thread.exception()):
+                return await self._cut_off(str(error).rstrip("."), timed_out=True)  # Its host gave up.
             if not isinstance(error, Exception):
                 await self._finish(outcome)
                 raise
@@ -81,11 +83,10 @@ class Attempt:
         except asyncio.CancelledError:  # The tool has run, so that is recorded all the same.
             in_background(lambda: self._finish_with(job.value))
             raise
-        history = await self._finish(outcome, self._runtime.join)
-        if isinstance(outcome, on.Failed):
-            action = history.snapshot()
-            raise OutputSchemaError(action.redact(outcome.reason), action)
-        return history
+        except BadOutput as bad:
+            action = (await self._finish(bad.outcome, self._runtime.join)).snapshot()
+            raise OutputSchemaError(action.redact(bad.outcome.reason), action) from None
+        return await self._finish(outcome, self._runtime.join)
 
     async def _call_in_time(self) -> Any:
         with anyio.move_on_after(self._tool.timeout):
@@ -97,19 +98,21 @@ class Attempt:
         if tool.isolate:
             return await self._sandbox.run_isolated(parse(self._claim.history.inputs.text), ctx)
         assert tool.execute
+        if self._runtime.restore:
+            inputs = self._runtime.restore(inputs)
         if tool._is_async:
             return await tool.execute(inputs, ctx)
         # A time-out can free the caller only if the tool runs elsewhere.
         caller = self._runtime.thread if tool.timeout is None else None
         start = caller.start if caller else start_beside_loop
-        self._thread = start(partial(tool.execute, inputs, ctx))
-        value = await result_of(self._thread)
-        self._thread = None
+        ctx._thread = start(partial(tool.execute, inputs, ctx))
+        value = await result_of(ctx._thread)
+        ctx._thread = None
         return await value if inspect.isawaitable(value) else value
 
     async def _cut_off(self, cause: str, *, timed_out: bool) -> History:
         """Record a try that was stopped. A thread cannot be, so a plain tool still comes to an outcome."""
-        claim, thread = self._claim, self._thread
+        claim, thread = self._claim, self._ctx._thread
         if thread and thread.cancel():
             if not timed_out:
                 return await self._finish(claim.never_started())
@@ -158,7 +161,11 @@ class Attempt:
         return await of_value(claim.history, done, value, output_shape(tool), encode)
 
     async def _finish_with(self, value: Any) -> None:
-        await self._finish(await self._of_value(value))
+        try:
+            outcome = await self._of_value(value)
+        except BadOutput as bad:
+            outcome = bad.outcome
+        await self._finish(outcome)
 
     async def _finish(
         self, outcome: on.Outcome, join: Join | None = None, still_running: bool = False

@@ -7,26 +7,30 @@ import inspect
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 from .._actions.action import Action
 from .._actions.errors import ActionNotRunError
 from .._actions.history import History
+from .._actions.values import freeze
 from .._base.blocking import CallerThread
 from .._base.errors import DeclarationError, InputError
+from .._base.json import parse
 from .._base.threads import is_async
 from .._ledger.finding import search
 from .._ledger.histories import Histories
 from .._store.query import Query
 from .._tools.proposal import Job, is_for, is_same_call
 from .._tools.request import Request
-from .._tools.schemas import Mismatch
+from .._tools.schemas import Mismatch, Shape
 from .._tools.signature import Signature
 from .._tools.tool import FunctionOptions, Tool
 from .runtime import Runtime
 
-PerCall = str | Callable[..., str | None] | None
-"""Text, or a function that makes it from the call's arguments, which it gets by name."""
+PerCall = str | Callable[..., str | int | UUID | None] | None
+"""Text, or a function that makes it or an id from the call's arguments, which it gets by name."""
 Submit = Callable[[Request, Runtime], Coroutine[Any, Any, tuple[Action, Job]]]
+_SCALARS = (str, int, float, bool, type(None))
 
 
 class GuardOptions(FunctionOptions, total=False):
@@ -47,7 +51,10 @@ def guarded(function: Callable[..., Any], options: GuardOptions, submit: Submit)
         tool = Tool(function=function, **declaration)
     else:
         tool = Tool.from_function(function, **declaration)
-    whole, parameters = inspect.signature(function), Signature(function).inputs
+    read = Signature(function)
+    returns = read.output_shape()
+    vars(tool)["_output"] = None  # The caller gets what the function returns, as it would without the gate.
+    whole, parameters = inspect.signature(function), read.inputs
     signature = whole.replace(parameters=parameters)
     if tool._method:
         parameters = [next(iter(whole.parameters.values())), *parameters]
@@ -65,12 +72,18 @@ def guarded(function: Callable[..., Any], options: GuardOptions, submit: Submit)
             tool=own, inputs=inputs, proposed_by=proposed_by, labels=labels, retry_failed=True, **made
         )
 
+    def runtime_for(request: Request, thread: CallerThread | None = None) -> Runtime:
+        objects = {name: value for name, value in request.inputs.items() if type(value) not in _SCALARS}
+        restore = functools.partial(_restored, objects) if objects and tool.inputs is None else None
+        return Runtime(thread=thread, restore=restore)
+
     async def call(*args: Any, **kwargs: Any) -> Any:
-        return _value(tool, *await submit(request_for(args, kwargs), Runtime()))
+        request = request_for(args, kwargs)
+        return _value(returns, *await submit(request, runtime_for(request)))
 
     def call_sync(*args: Any, **kwargs: Any) -> Any:
         request, thread = request_for(args, kwargs), CallerThread()
-        return _value(tool, *thread.wait_for(submit(request, Runtime(thread=thread))))
+        return _value(returns, *thread.wait_for(submit(request, runtime_for(request, thread))))
 
     wrapper = functools.wraps(function)(call if is_async(function) else call_sync)
     vars(wrapper).update(__signature__=whole.replace(parameters=parameters), tool=tool)
@@ -109,15 +122,36 @@ def _text(option: str, source: PerCall, arguments: dict[str, Any]) -> Any:
     if not callable(source):
         return source
     try:
-        return source(**arguments)
+        made = source(**arguments)
     except TypeError as error:
         raise DeclarationError(
             f"The function given as {option}= cannot take the arguments {', '.join(arguments)} ({error}). "
             "It gets them all by name, so end its parameters with **_."
         ) from error
+    return str(made) if type(made) in (int, UUID) else made
 
 
-def _value(tool: Tool, action: Action, job: Job) -> Any:
+def _restored(objects: dict[str, Any], inputs: Any) -> Any:
+    """``inputs`` with the caller's own value wherever a loose annotation left only that value's JSON."""
+    fields = type(inputs).model_fields
+    places = {field.alias: name for name, field in fields.items()}
+    own = {}
+    for name, given in objects.items():
+        place = places.get(name, name)
+        judged = getattr(inputs, place) if name in places else (inputs.model_extra or {}).get(name)
+        is_loose = name not in places or fields[place].annotation not in (str, str | None)
+        if is_loose and _is_json(judged) and not _is_json(given) and judged == parse(freeze(given, [])):
+            own[place] = given
+    return inputs.model_copy(update=own)
+
+
+def _is_json(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(item) for key, item in value.items())
+    return all(map(_is_json, value)) if type(value) is list else type(value) in _SCALARS
+
+
+def _value(returns: Shape | None, action: Action, job: Job) -> Any:
     """What the guarded call returns, or else the error that it raises."""
     if action.observation:
         payload = action.observation.payload
@@ -125,9 +159,9 @@ def _value(tool: Tool, action: Action, job: Job) -> Any:
             return iter(payload or ())
         if job.value is not None:
             return job.value
-        if tool._output and action.has_result:
+        if returns and action.has_result:
             with suppress(Mismatch):
-                return tool._output.validate(payload)
+                return returns.validate(payload)
         return payload
     if action.phase == "failed" and job.error:
         raise job.error

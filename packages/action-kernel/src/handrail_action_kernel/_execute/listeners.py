@@ -28,5 +28,7 @@ class Listeners:
                 await notify("on_pending", listener, history.snapshot(), history, self.timeout)
         elif history.phase == "completed":
             for sink in self.sinks:
-                if observation := deepcopy(history.snapshot().observation):
+                action = history.snapshot()
+                if action.has_result and action.observation:
+                    observation = deepcopy(action.observation)
                     await notify("The observation sink", sink, observation, history, self.timeout)

@@ -27,10 +27,17 @@ class Unfit(ValueError):
     """A value cannot be stored."""
 
 
+class BadOutput(Exception):
+    """A value breaks its schema. The ``outcome`` neither keeps nor quotes it, and fails no effect."""
+
+    def __init__(self, outcome: on.Outcome) -> None:
+        self.outcome = outcome
+
+
 async def of_value(
     history: History, done: on.Completed, value: Any, shape: Shape | None = None, encode: Encode | None = None
 ) -> on.Outcome:
-    """``done`` with ``value`` as its payload. Output that breaks its schema is not kept, and not quoted."""
+    """``done`` with ``value`` as its payload, or ``BadOutput`` if that breaks its schema."""
     name = history.declaration.name
     try:
         if shape and not isinstance(shape, JsonShape):
@@ -42,7 +49,9 @@ async def of_value(
             shape.validate(payload)
     except Mismatch as mismatch:
         reason = f"{name} ran, but its output breaks its schema ({mismatch.describe(None)})."
-        return on.Failed(at=done.at, claim=done.claim, reason=reason, bad_output=True)
+        if history.has_effects:
+            raise BadOutput(replace(done, reason=reason)) from None
+        raise BadOutput(on.Failed(at=done.at, claim=done.claim, reason=reason, bad_output=True)) from None
     except Unfit as unfit:
         return replace(done, reason=f"{name} ran, but its output {unfit}.")
     except Exception as error:

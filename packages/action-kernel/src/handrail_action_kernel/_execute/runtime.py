@@ -32,3 +32,5 @@ class Runtime:
     """
     thread: CallerThread | None = None
     """Where a plain tool runs, if not on a thread of its own. The ``_sync`` methods set it."""
+    restore: Callable[[Any], Any] | None = None
+    """Gives the tool's typed inputs back what JSON could not carry of the caller's own. ``guard`` sets it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack
 
@@ -43,6 +44,8 @@ class ToolContext(Generic[Deps]):
 
     max_chars: int | None = None
     """How much of a result the caller will pass on, if it has a limit."""
+    _thread: Future[Any] | None = None
+    """A plain tool's work, until its result is in."""
 
     def __init__(
         self,

@@ -58,11 +58,12 @@ def check_inputs(name: str, shape: Shape | None, inputs: Any, secrecy: Secrecy) 
             cause = redact(error_text(error).rstrip("."), given.secrets)
         return CheckedInputs(given, problem=f"The inputs do not fit {name}. {cause}.")
     final = _redacted(text, secrecy, secrets)
-    if text == given_text:
+    if text == given_text and not shape.is_validated:
         return CheckedInputs(final, None, parsed)
     before, after = parse(given_text), parse(text)
-    if generated := shape.generated - before.keys():
-        final = final._replace(identity=dumps({key: after[key] for key in after if key not in generated}))
+    identity = shape.identity(before, after)
+    if identity != after:
+        final = final._replace(identity=dumps(identity))
     return CheckedInputs(final, None if before == after else given_text, parsed)
 
 

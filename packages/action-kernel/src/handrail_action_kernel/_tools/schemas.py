@@ -11,6 +11,7 @@ from typing import Any
 from .._base.errors import DeclarationError
 from .._base.json import dumps
 from .annotations import for_pydantic
+from .generated import generated_names, without_generated
 
 _MOST_PROBLEMS = 10
 _SCALARS = (str, int, float, bool, type(None))
@@ -37,8 +38,9 @@ class JsonShape:
     """A JSON Schema. Values pass through it unchanged."""
 
     typed = False
+    is_validated = False
+    """Whether inputs come with their defaults filled in."""
     field_names: Iterable[str] = ()
-    generated: frozenset[str] = frozenset()
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
         try:
@@ -60,6 +62,10 @@ class JsonShape:
 
         return Validator(self.schema)
 
+    def identity(self, given: Any, validated: Any) -> Any:
+        """What makes two calls the same, which is all of their inputs."""
+        return validated
+
     def parse(self, text: str) -> Any:
         """The value in ``text``, or ``Mismatch``."""
         return self.validate(json.loads(text))
@@ -78,18 +84,13 @@ class TypeShape:
     """A pydantic model, or any other type that pydantic can check."""
 
     typed = True
+    is_validated = False
 
     def __init__(self, annotation: Any) -> None:
         from pydantic import PydanticUserError, TypeAdapter
 
         fields = getattr(annotation, "__pydantic_fields__", {})
         self.field_names: Iterable[str] = fields
-        self.generated = frozenset(
-            field.alias or name
-            for name, field in fields.items()
-            if field.default_factory not in (None, list, dict, set)
-        )
-        """The inputs whose default is made anew for each call, such as an id or the time."""
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(for_pydantic(annotation))
         except (PydanticUserError, NameError):
@@ -114,9 +115,23 @@ class TypeShape:
         schema.pop("title", None)
         return schema
 
+    @cached_property
+    def _validate_json(self) -> Callable[[str], Any]:
+        from .unions import json_validator  # It imports pydantic's core, which a hook never needs.
+
+        return json_validator(self._adapter)
+
+    @cached_property
+    def _generated(self) -> frozenset[str]:
+        return generated_names(self.schema)
+
+    def identity(self, given: Any, validated: Any) -> Any:
+        """What makes two calls the same: their inputs, but for the defaults that are made anew."""
+        return without_generated(given, validated, self._generated)
+
     def parse(self, text: str) -> Any:
         """The typed value in ``text``, or ``Mismatch``."""
-        return checked(self._adapter.validate_json, text)
+        return checked(self._validate_json, text)
 
     def validate(self, value: Any) -> Any:
         """``value`` as the type, or ``Mismatch``."""

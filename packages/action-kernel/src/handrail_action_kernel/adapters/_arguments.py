@@ -10,9 +10,10 @@ from typing import Any
 
 from .._actions.values import freeze
 from .._base.errors import DeclarationError, InputError
+from .._tools.generated import generated_names, without_generated
 from .._tools.schemas import JsonShape, Mismatch, checked
 from .._tools.tool import Tool
-from ._call import Arguments, Call, Validate
+from ._call import Arguments, Call
 
 _ANY_OBJECT = {"type": "object"}
 _SCALARS = {"integer": int, "number": float, "boolean": bool}
@@ -33,7 +34,7 @@ def declare(call: Call) -> Tool:
     schema = json.dumps(_ANY_OBJECT if call.schema is None else call.schema, default=str)
     return Tool(
         name=call.tool,
-        inputs=_HostShape(_shape(schema), call.validate),
+        inputs=_HostShape(schema, call),
         execute=_execute,
         version=call.version,
         hints=to_json(call.hints) if call.hints else None,
@@ -72,7 +73,7 @@ def to_json(value: Any) -> Any:
 
 
 async def _execute(inputs: Arguments, ctx: Any) -> Any:
-    return await ctx.deps(inputs, ctx.action_id)
+    return await ctx.deps(inputs, ctx)
 
 
 class _HostShape(JsonShape):
@@ -80,12 +81,16 @@ class _HostShape(JsonShape):
 
     typed = True
 
-    def __init__(self, declared: JsonShape, validate: Validate | None) -> None:
-        self.schema, self._declared, self._validate = declared.schema, declared, validate
-        properties, required = self.schema.get("properties"), self.schema.get("required")
-        if validate and isinstance(properties, dict):  # A default that a schema leaves out is made anew.
-            plain = {name for name, item in properties.items() if item is True or "default" in (item or ())}
-            self.generated = frozenset(properties.keys() - plain - set(required or ()))
+    def __init__(self, schema: str, call: Call) -> None:
+        self._declared, self._validate, self._call = _shape(schema), call.validate, call
+        self.schema = self._declared.schema
+        self.is_validated = call.validated_by is not None
+
+    def identity(self, given: Any, validated: Any) -> Any:
+        call = self._call
+        if self.is_validated:
+            return without_generated(call.sent, validated, generated_names(call.validated_by))
+        return without_generated(given, validated, generated_names(self.schema))
 
     def parse(self, text: str) -> Arguments:
         if self._validate is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -19,12 +20,14 @@ from .._base.errors import (
     ToolError,
     ToolSuspended,
 )
+from .._base.threads import start_beside_loop
 from .._execute.runtime import Runtime
 from .._gate.callbacks import Callbacks
 from .._gate.protocol import GateLike
 from .._kernel import ActionKernel
 from .._ledger.ledger import StoreLike
 from .._policy import Policy
+from .._tools.context import ToolContext
 from .._tools.failures import what_happened
 from .._tools.request import Request
 from .._tools.tool import Tool
@@ -56,7 +59,7 @@ class HostTool:
 
 class _Running(NamedTuple):
     call: Call
-    action_id: str
+    ctx: ToolContext
 
 
 _running: ContextVar[tuple[_Running, ...]] = ContextVar("handrail_running", default=())
@@ -70,6 +73,8 @@ class Bridge:
         self, host: str, policy: PolicyLike, store: StoreLike, on_pending: Callbacks[Action] = None
     ) -> None:
         self.host = host
+        self.unnamed = f"{host}-user"
+        """Who answers in the host, if it does not say."""
         gate = Policy.from_file(policy) if isinstance(policy, str | os.PathLike) else policy
         self.kernel = ActionKernel(gate, tools=(), store=store, on_pending=on_pending)
         self.identities = Identities(host, self.kernel)
@@ -106,7 +111,7 @@ class Bridge:
             action = await self._advance(call, key, attempt)
             # A yes counts only for the very action that the host was shown, not for other or edited inputs.
             was_shown = await self.identities.show(call, key, action)
-            if was_shown and approved_by and action.phase == "pending_approval":
+            if was_shown and approved_by and self._counts(approved_by, action):
                 with suppress(ApprovalError, PhaseError):
                     await self.kernel.approve(action.id, approver_id=approved_by, reason=f"in {self.host}")
                 action = await self._advance(call, key, attempt)
@@ -139,6 +144,13 @@ class Bridge:
         shown = await self.identities.shown(call_id)
         return await self.kernel.latest(shown.action) if shown else None
 
+    def _counts(self, approver: str, action: Action) -> bool:
+        """Somebody without a name may be the call's own user, or one who has signed already."""
+        if action.phase != "pending_approval":
+            return False
+        asked = action.decision
+        return approver != self.unnamed or asked is None or (asked.quorum == 1 and asked.self_approval)
+
     async def _deferred(self, call_id: str) -> Action | None:
         shown = await self.identities.shown(call_id)
         return await self.kernel.find(shown.action) if shown and shown.deferred else None
@@ -157,7 +169,7 @@ class Bridge:
             user_id=call.user_id,
             run_id=call.run_id,
             session_id=call.session_id,
-            parent=outer[-1].action_id if outer else None,
+            parent=outer[-1].ctx.action_id if outer else None,
             said=call.said,
             secrets=call.secrets,
             labels={"host": self.host, "call": call.id},
@@ -182,10 +194,10 @@ class _Attempt:
     value: Any = None
     error: Exception | None = None
 
-    async def __call__(self, arguments: Arguments, action: str) -> Any:
+    async def __call__(self, arguments: Arguments, ctx: ToolContext) -> Any:
         if self.tool.defers and (shown := await self.identities.shown(self.call.id)) and shown.deferred:
             raise ToolSuspended("Its work was started by another resume of the same run.")
-        token = _running.set((*_running.get(), _Running(self.call, action)))
+        token = _running.set((*_running.get(), _Running(self.call, ctx)))
         try:
             self.value = await self.tool.execute(arguments.prepared)
             self.returned = True
@@ -193,7 +205,7 @@ class _Attempt:
         except Exception as error:
             self.error = None if self.returned else error
             if isinstance(error, self.tool.defers):
-                await self.identities.remember(self.call, action, self.key, deferred=True)
+                await self.identities.remember(self.call, ctx.action_id, self.key, deferred=True)
                 raise ToolSuspended("The host will supply its result.") from error
             if isinstance(error, self.tool.pauses):
                 raise ToolSuspended("The tool paused its host.") from error
@@ -204,6 +216,12 @@ class _Attempt:
             raise ToolError(str(error)) from None
         finally:
             _running.reset(token)
+
+
+def start_plain(work: Callable[[], Any]) -> Future[Any]:
+    """Start the running call's plain function, so that the kernel follows it if the host gives it up."""
+    thread = _running.get()[-1].ctx._thread = start_beside_loop(work)
+    return thread
 
 
 def enclosing_call() -> Call | None:

@@ -55,6 +55,8 @@ class Call:
     """False if the call only takes up what others have parked, because its own ask pauses the host."""
     sent: Any = None
     """The model's arguments, if ``inputs`` are validated ones, which may have new defaults each time."""
+    validated_by: Any = None
+    """The schema of ``sent``, if the host has already made ``inputs`` from that."""
     alias: str | None = None
     """Finds the call again where a host has lost part of its id. Several calls may have the same."""
 

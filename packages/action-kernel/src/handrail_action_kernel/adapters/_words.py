@@ -10,6 +10,11 @@ from .._actions.words import note_for_model
 from .._base.printable import printable
 from .._gate.votes import why_not
 
+TWIN = (
+    "Not run again: this call is identical to an earlier one in the same reply. "
+    "Identical calls run only once, so the result of that one stands for both."
+)
+
 
 def question(action: Action) -> str:
     """What an approver reads."""

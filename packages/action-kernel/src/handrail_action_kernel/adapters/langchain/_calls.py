@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from .._call import Call, digest
 from ._tools import schema_of, validate
@@ -44,6 +44,25 @@ def describe(request: ToolCallRequest, *, format_1: bool) -> Call:
     )
 
 
+def has_earlier_twin(request: ToolCallRequest) -> bool:
+    """Whether the same call stands before this one among the last reply's open calls."""
+    call, answered = request.tool_call, set()
+    calls: list[Any] = []
+    for message in reversed(_messages(request.state)):
+        if isinstance(message, ToolMessage):
+            answered.add(message.tool_call_id)
+        elif isinstance(message, AIMessage):
+            calls = [each for each in message.tool_calls if each["id"] not in answered]
+            break
+    equal = [
+        n for n, each in enumerate(calls) if (each["name"], each["args"]) == (call["name"], call["args"])
+    ]
+    own = [n for n in equal if calls[n]["id"] == call["id"]]
+    if len(own) > 1:  # They share their id too, so only the object or its task tells which this is.
+        own = [n for n in own if calls[n] is call] or [n for n in own if n == _task_number(request)]
+    return bool(own) and own[0] != equal[0]
+
+
 def _messages(state: Any) -> list[Any]:
     messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
     return messages if isinstance(messages, list) else []
@@ -76,7 +95,12 @@ def _call_id(request: ToolCallRequest, messages: list[Any], format_1: bool) -> s
 def _which_twin(request: ToolCallRequest, twins: list[Any]) -> Any:
     """What tells apart the calls of one reply that have the same id."""
     call = request.tool_call
-    kind, *path = request.runtime.config.get("metadata", {}).get("langgraph_path") or [None]
-    if kind == "__pregel_push":  # Each call was sent to a task of its own.
-        return path[0], call["name"], call["args"]
+    if (number := _task_number(request)) is not None:
+        return number, call["name"], call["args"]
     return next((n for n, twin in enumerate(twins) if twin is call), (call["name"], call["args"]))
+
+
+def _task_number(request: ToolCallRequest) -> Any:
+    """The place of the call's task, if each call was sent to one of its own."""
+    kind, *path = request.runtime.config.get("metadata", {}).get("langgraph_path") or [None]
+    return path[0] if kind == "__pregel_push" else None

@@ -24,13 +24,12 @@ from ..._ledger.ledger import Ledger, StoreLike
 from .._arguments import to_json
 from .._bridge import Bridge, HostTool, PolicyLike
 from .._call import Outcome
-from .._words import message
-from ._calls import describe, task_of
+from .._words import TWIN, message
+from ._calls import describe, has_earlier_twin, task_of
 from ._interrupts import Interrupts, asked_in_format_1
 from ._tools import OneRun, Prepared
 
 Result = ToolMessage | Command[Any]
-_HOST_USER = "langchain-user"
 
 
 class HandrailGate(AgentMiddleware[Any, Any]):
@@ -61,6 +60,8 @@ class HandrailGate(AgentMiddleware[Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Result]]
     ) -> Result:
         """``wrap_tool_call``, for a graph that is invoked with ``await``."""
+        if has_earlier_twin(request):
+            return ToolMessage(TWIN, tool_call_id=request.tool_call["id"], name=request.tool_call["name"])
         run = OneRun()
 
         async def execute(prepared: Prepared) -> Result | ParentCommand:
@@ -93,7 +94,7 @@ class HandrailGate(AgentMiddleware[Any, Any]):
             approver = None
             if waited := await interrupts.outstanding(bridge):
                 answer = await interrupts.take(waited)
-                by = answer.get("approver_id") or _HOST_USER
+                by = answer.get("approver_id") or bridge.unnamed
                 if answer.get("type") == "edit":
                     continue
                 if answer.get("type") == "approve":

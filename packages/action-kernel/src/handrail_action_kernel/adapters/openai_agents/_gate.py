@@ -25,7 +25,7 @@ from .._bridge import Bridge, PolicyLike, enclosing_call
 from .._call import Call, digest
 from .._words import message
 from . import _sdk
-from ._tools import HOST_USER, GatedTool, parse
+from ._tools import GatedTool, parse
 
 AgentT = TypeVar("AgentT", bound=Agent[Any])
 FromContext = Callable[[Any], str | None]
@@ -160,7 +160,8 @@ class HandrailGate:
             action = await self._bridge.shown(name)
             is_open = action and action.phase in ("pending_approval", "approved")
             if action and is_open and ctx.is_tool_approved(action.tool, call_id) is False:
-                await self._bridge.refuse(name, HOST_USER, ctx.get_rejection_message(action.tool, call_id))
+                reason = ctx.get_rejection_message(action.tool, call_id)
+                await self._bridge.refuse(name, self._bridge.unnamed, reason)
 
     def _names(self, ctx: RunContextWrapper[Any], context: Any = None) -> list[str]:
         """The id of the outermost run, and a name for this one. They are saved with the run's state."""

@@ -6,7 +6,7 @@ import copy
 import inspect
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -24,11 +24,10 @@ from ..._base.errors import ToolSuspended
 from ..._tools.failures import PartlyFailed
 from .._arguments import by_schema, to_json
 from .._bridge import Bridge, HostTool
-from .._call import Call, Outcome, Validate
-from .._words import message
+from .._call import Call, Outcome, Validate, digest
+from .._words import TWIN, message
 from . import _sdk, _servers
 
-HOST_USER = "openai-agents-user"
 Place = Callable[[RunContextWrapper[Any], str], Call]
 """From a run and a call's id to a call that says who makes it where, and has no tool yet."""
 
@@ -38,6 +37,8 @@ class GatedTool:
     bridge: Bridge
     tool: FunctionTool
     place: Place
+    _first: dict[str, str] = field(default_factory=dict)
+    """The id of the first call with each set of arguments. The SDK asks for its tools anew for each reply."""
 
     def for_sdk(self) -> FunctionTool:
         """A copy of the tool whose hooks lead through the gate."""
@@ -70,9 +71,15 @@ class GatedTool:
         )
         return await self.bridge.identify(call)
 
+    def _has_earlier_twin(self, ctx: RunContextWrapper[Any], inputs: Any, call_id: str) -> bool:
+        first = self._first.setdefault(digest(inputs), call_id)
+        return first != call_id and not ctx.is_tool_approved(self.tool.qualified_name, call_id)
+
     async def _needs_approval(
         self, ctx: RunContextWrapper[Any], inputs: dict[str, Any], call_id: str
     ) -> bool:
+        if self._has_earlier_twin(ctx, inputs, call_id):
+            return False
         action = await self.bridge.decide(await self.describe(ctx, inputs, call_id))
         if action.phase != "approved":
             return action.phase == "pending_approval"
@@ -81,6 +88,8 @@ class GatedTool:
     async def _guardrail(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
         # It can run twice for one call, so it runs nothing. A guardrail's text needs no output schema.
         ctx = data.context
+        if self._has_earlier_twin(ctx, parse(ctx.tool_arguments), ctx.tool_call_id):
+            return ToolGuardrailFunctionOutput.reject_content(TWIN)
         call = await self.describe(ctx, parse(ctx.tool_arguments), ctx.tool_call_id)
         action = await self.bridge.shown(call.id)
         if action is None and ctx.is_tool_approved(self.tool.qualified_name, ctx.tool_call_id) is None:
@@ -106,7 +115,7 @@ class GatedTool:
             return await _servers.outcome_of(_sdk.invoke(_sdk.raising(self.tool), ctx, prepared, arguments))
 
         tool = HostTool(execute=execute, record=record)
-        outcome = await self.bridge.run(call, tool, approved_by=HOST_USER if approved else None)
+        outcome = await self.bridge.run(call, tool, approved_by=self.bridge.unnamed if approved else None)
         return await self._for_model(outcome, ctx)
 
     async def _for_model(self, outcome: Outcome, ctx: ToolContext[Any]) -> Any:

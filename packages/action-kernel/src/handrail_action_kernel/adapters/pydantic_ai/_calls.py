@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
+from dataclasses import is_dataclass
 from functools import partial
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_ai import (
     ModelRequest,
     RunContext,
@@ -49,6 +51,7 @@ def describe(
         inputs=inputs,
         sent=sent,
         schema=None if is_validated else schema,
+        validated_by=schema if is_validated else None,
         validate=None if is_remote else partial(_validate, tool, inputs),
         secrets=tuple(secrets),
         agents=((ctx.agent and ctx.agent.name) or "agent",),
@@ -66,7 +69,8 @@ def _validate(tool: ToolsetTool[Any], current: Arguments, given: dict[str, Any])
     """The host has validated this call's own arguments, and some validators must not run twice."""
     if given == json.loads(freeze(current, [])):
         return current
-    arguments = tool.args_validator.validate_json(json.dumps(given))
+    # An approver edits what the gate showed, which has each parameter under its name and not its alias.
+    arguments = tool.args_validator.validate_json(json.dumps(given), by_name=True)
     return _judged(arguments, given, tool.tool_def.parameters_json_schema)
 
 
@@ -75,8 +79,12 @@ def _judged(arguments: dict[str, Any], sent: Any, schema: Mapping[str, Any]) -> 
     values: Mapping[str, Any] = arguments
     if len(arguments) == 1:
         ((name, value),) = arguments.items()
-        if name not in schema.get("properties", {name}) and not schema.get("additionalProperties"):
-            values = value if isinstance(value, Mapping) else fields_of(value)
+        offered = schema.get("properties", {name})
+        is_object = isinstance(value, Mapping | BaseModel) or is_dataclass(value)
+        if is_object and name not in offered and not schema.get("additionalProperties"):
+            fields = value if isinstance(value, Mapping) else fields_of(value)
+            is_aliased = len(offered) == 1 and fields and fields.keys().isdisjoint(offered)
+            values = arguments if is_aliased else fields
     return validated(values, sent, arguments)
 
 

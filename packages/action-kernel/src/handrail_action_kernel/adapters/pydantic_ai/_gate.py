@@ -16,6 +16,7 @@ from pydantic_ai import (
     ModelRetry,
     RetryPromptPart,
     RunContext,
+    ToolApproved,
     ToolCallPart,
     ToolDenied,
     ToolFailed,
@@ -31,11 +32,11 @@ from ..._gate.callbacks import Callbacks
 from ..._ledger.ledger import Ledger, StoreLike
 from .._bridge import Bridge, HostTool, PolicyLike
 from .._call import Outcome
-from .._words import message, question
+from .._words import TWIN, message, question
 from ._calls import describe, sent_part
-from ._identity import call_id_of, made_by_model
+from ._identity import call_id_of, has_earlier_twin, made_by_model
+from ._threads import followed
 
-_HOST_USER = "pydantic-ai-user"
 _AMBIGUOUS = (
     "Not run: the history has no run ids, and several conversations wait for this same call. "
     "Run the agent with a conversation_id."
@@ -68,7 +69,12 @@ class HandrailGate(AbstractCapability[Any]):
             for name, told in asked.items()
             if "handrail_action" in told
         }
-        return DeferredToolResults(approvals=dict.fromkeys(ours, True), metadata=ours)
+        # The history has the model's own arguments, so an edit that has to wait is made again each time.
+        approvals: dict[str, Any] = {
+            name: ToolApproved(override_args=asked[name]["edited"]) if "edited" in asked[name] else True
+            for name in ours
+        }
+        return DeferredToolResults(approvals=approvals, metadata=ours)
 
     def get_ordering(self) -> CapabilityOrdering:
         # Other capabilities may change the arguments, so the gate is the last to see them.
@@ -111,7 +117,7 @@ class HandrailGate(AbstractCapability[Any]):
             elif isinstance(part, RetryPromptPart) or part.outcome in ("failed", "retried"):
                 await bridge.report(call_id, error=str(part.content))
             elif part.outcome == "denied":
-                await bridge.refuse(call_id, part.answered_by or _HOST_USER, str(part.content))
+                await bridge.refuse(call_id, part.answered_by or bridge.unnamed, str(part.content))
         return request_context
 
 
@@ -122,23 +128,29 @@ class _GatedToolset(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
+        async def execute(arguments: dict[str, Any]) -> Any:
+            with followed(tool):
+                return await self.wrapped.call_tool(name, arguments, ctx, tool)
+
+        if not ctx.tool_call_approved and has_earlier_twin(ctx):
+            return TWIN
         call_id = await call_id_of(self.bridge, ctx, ctx.tool_call_id)
         if call_id is None:
             raise ToolFailed(_AMBIGUOUS)
         call = await self.bridge.identify(describe(call_id, name, tool_args, ctx, tool))
         host_tool = HostTool(
-            execute=lambda arguments: self.wrapped.call_tool(name, arguments, ctx, tool),
+            execute=execute,
             refusals=(ModelRetry, ToolFailed),
             pauses=(ApprovalRequired,),
             defers=(CallDeferred,),
         )
-        outcome = await self.bridge.run(call, host_tool, approved_by=_approver(ctx))
+        outcome = await self.bridge.run(call, host_tool, approved_by=_approver(ctx, self.bridge.unnamed))
         made = made_by_model(ctx, ctx.tool_call_id)
         overridden = made is not None and made.tool_name == name and made.args_as_dict() != call.sent
-        return _for_model(replace(outcome, edited=ctx.tool_call_approved and overridden))
+        return _for_model(replace(outcome, edited=ctx.tool_call_approved and overridden), call.sent)
 
 
-def _for_model(outcome: Outcome) -> Any:
+def _for_model(outcome: Outcome, sent: Any) -> Any:
     action = outcome.action
     if outcome.error:
         raise outcome.error
@@ -150,7 +162,8 @@ def _for_model(outcome: Outcome) -> Any:
         case "completed":
             return message(action)
         case "pending_approval":
-            raise ApprovalRequired({"handrail_action": action.id, "description": question(action)})
+            told = {"handrail_action": action.id, "description": question(action)}
+            raise ApprovalRequired(told | {"edited": sent} if outcome.edited else told)
         case "rejected" | "expired":
             return ToolDenied(message(action))
         case "approved" | "executing":  # Its work was started before, and the result is still due.
@@ -158,9 +171,9 @@ def _for_model(outcome: Outcome) -> Any:
     raise ToolFailed(message(action))
 
 
-def _approver(ctx: RunContext[Any]) -> str | None:
+def _approver(ctx: RunContext[Any], unnamed: str) -> str | None:
     metadata = ctx.tool_call_metadata if isinstance(ctx.tool_call_metadata, Mapping) else {}
-    return metadata.get("approver_id", _HOST_USER) if ctx.tool_call_approved else None
+    return metadata.get("approver_id", unnamed) if ctx.tool_call_approved else None
 
 
 def _noted(value: Any, note: str) -> Any:

@@ -31,6 +31,18 @@ def made_by_model(ctx: RunContext[Any], call_id: str | None) -> ToolCallPart | N
     return next((p for p in parts if isinstance(p, ToolCallPart) and p.tool_call_id == call_id), None)
 
 
+def has_earlier_twin(ctx: RunContext[Any]) -> bool:
+    """Whether the reply that makes the call has the same one before it."""
+    replies = _replies(ctx, ctx.tool_call_id)
+    earlier = []
+    for part in ctx.messages[replies[-1]].parts if replies else ():
+        if isinstance(part, ToolCallPart):
+            if part.tool_call_id == ctx.tool_call_id:
+                return part.tool_name == ctx.tool_name and (part.tool_name, part.args_as_dict()) in earlier
+            earlier.append((part.tool_name, part.args_as_dict()))
+    return False
+
+
 def _run_of(ctx: RunContext[Any], position: int) -> str | None:
     """The run that got a reply. A cached reply names the run that first got it, so its request counts too."""
     reply, request = ctx.messages[position].run_id, ctx.messages[position - 1].run_id if position else None
