@@ -91,10 +91,10 @@ def test_each_call_and_its_decision_is_shown_in_plain_words(visit, desk):
     desk.approve(inputs={"amount": 400})
     shows(page, "refunded 400")
     assert [" ".join(row.split()) for row in page.locator(".calls summary").all_inner_texts()] == [
-        "Refund amount 5 Done Allowed without approval.",
-        "Refund amount 5000 Not allowed Far too much",
-        "Refund amount 20 Denied Denied by ada.",
-        "Refund amount 400 Done Changed and approved by manager.",
+        "Refund Done amount: 5 Allowed without approval.",
+        "Refund Not allowed amount: 5000 Far too much",
+        "Refund Denied amount: 20 Denied by ada.",
+        "Refund Done amount: 400 Changed and approved by manager.",
     ]
 
 

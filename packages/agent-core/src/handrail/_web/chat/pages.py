@@ -36,7 +36,9 @@ STREAM_HEADERS = {**HEADERS, "X-Accel-Buffering": "no"}
 
 site = Site("handrail._web.chat")
 site.templates.filters.update(markdown=markdown.rendered_often, spoken=wording.spoken)
-site.templates.globals.update(inputs_of=text.inputs_of, fields_of=forms.fields_of, wording=wording)
+site.templates.globals.update(
+    inputs_of=text.inputs_of, main_inputs=text.main_inputs, fields_of=forms.fields_of, wording=wording
+)
 
 
 def has_script(request: Request) -> bool:

@@ -83,7 +83,10 @@ class _Door:
     async def person(self, request: Request) -> Person:
         self._access.check_source(request)
         if (person := await self._access.person(request)) is None:
-            raise HTTPException(401, "You are not signed in. Sign in, then come back to this page.")
+            how = (
+                "Open your link, or give your token" if self._access.has_tokens else "Sign in, then come back"
+            )
+            raise HTTPException(401, f"You are not signed in. {how}.")
         return person
 
     def guarded(self, handler: Handler) -> Callable[[Request], Awaitable[Response]]:

@@ -9,7 +9,6 @@ from handrail._tools.ask_user import ask_user
 from handrail._tools.default_gate import RULE as DEFAULT_RULE
 from handrail._web.chat.thread import Wait
 from handrail._web.chat.transcript import Call
-from handrail._web.text import inputs_of
 from handrail_action_kernel import Action
 
 _ASKED = ("approved", "executing", "completed")
@@ -35,12 +34,6 @@ def worth_a_row(calls: list[Call]) -> list[Call]:
         for call in calls
         if not (call.name == ask_user.name and call.action and call.action.phase in _ASKED)
     ]
-
-
-def gist_of(call: Call) -> str:
-    """Return a call's inputs in a line, which tells two calls of one tool apart."""
-    rows = inputs_of(call.action, brief=True)[0] if call.action else []
-    return ", ".join(f"{spoken(row.name).lower()} {' '.join(row.text.split())}" for row in rows)[:200]
 
 
 def outcome_of(call: Call) -> Outcome:

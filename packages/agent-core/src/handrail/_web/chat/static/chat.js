@@ -186,6 +186,7 @@ function openThread(main) {
     $("#chosen").hidden = !files.files.length;
   });
   $("#chosen button").addEventListener("click", clearFiles);
+  matchMedia("(min-width: 56rem)").addEventListener("change", refreshList);
   document.addEventListener("visibilitychange", () => document.hidden || listening.abort());
 
   for (const child of main.querySelectorAll("[data-part] > *")) sources.set(child, child.outerHTML);
