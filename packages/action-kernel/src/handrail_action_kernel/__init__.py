@@ -18,10 +18,7 @@ if TYPE_CHECKING:
     from ._actions.errors import OutputSchemaError as OutputSchemaError
     from ._actions.errors import PhaseError as PhaseError
     from ._actions.phases import Phase as Phase
-    from ._actions.secrets import redact as redact
     from ._actions.words import note_for_model as note_for_model
-    from ._base.blocking import block_on as block_on
-    from ._base.blocking import submit_to_loop as submit_to_loop
     from ._base.errors import ActionNotFoundError as ActionNotFoundError
     from ._base.errors import ApprovalError as ApprovalError
     from ._base.errors import ConflictError as ConflictError
@@ -36,26 +33,19 @@ if TYPE_CHECKING:
     from ._base.errors import StoreError as StoreError
     from ._base.errors import ToolError as ToolError
     from ._base.errors import ToolSuspended as ToolSuspended
-    from ._base.printable import printable as printable
-    from ._base.threads import invoke as invoke
     from ._builtin_tools.commands import command_tool as command_tool
     from ._builtin_tools.files import list_files as list_files
     from ._builtin_tools.files import read_file as read_file
     from ._builtin_tools.files import write_file as write_file
-    from ._cli import GATE_COMMANDS as GATE_COMMANDS
     from ._cli import run_command as run_command
-    from ._cli.prune import PruneCommand as PruneCommand
-    from ._cli.shell import CommandShell as CommandShell
     from ._execute.runtime import Runtime as Runtime
     from ._gate.combining import strictest as strictest
     from ._gate.facts import Facts as Facts
     from ._gate.protocol import Gate as Gate
     from ._gate.protocol import GateLike as GateLike
-    from ._gate.protocol import as_gate as as_gate
     from ._kernel import ActionKernel as ActionKernel
     from ._ledger.approving import Approval as Approval
     from ._ledger.ledger import Ledger as Ledger
-    from ._ledger.prune import Pruning as Pruning
     from ._ledger.watching import Changes as Changes
     from ._policy import Policy as Policy
     from ._policy import PolicyError as PolicyError
@@ -64,7 +54,6 @@ if TYPE_CHECKING:
     from ._store.errors import PrunedError as PrunedError
     from ._store.errors import RecordExistsError as RecordExistsError
     from ._store.listing import Listing as Listing
-    from ._store.listing import inputs_digest as inputs_digest
     from ._store.location import default_store as default_store
     from ._store.query import Listed as Listed
     from ._store.query import Page as Page
@@ -73,9 +62,7 @@ if TYPE_CHECKING:
     from ._store.rows import Lease as Lease
     from ._store.rows import NewEvent as NewEvent
     from ._store.rows import Record as Record
-    from ._store.rows import stamp as stamp
     from ._store.store import Store as Store
-    from ._store.texts import text_digest as text_digest
     from ._store.transaction import Reader as Reader
     from ._store.transaction import Transaction as Transaction
     from ._tools.commands import CommandResult as CommandResult
@@ -102,7 +89,6 @@ _EXPORTS = {
     "Balance": "_actions.decision",
     "Changes": "_ledger.watching",
     "CommandResult": "_tools.commands",
-    "CommandShell": "_cli.shell",
     "ConflictError": "_base.errors",
     "DamagedError": "_store.errors",
     "Decision": "_actions.decision",
@@ -110,7 +96,6 @@ _EXPORTS = {
     "Effect": "_actions.contract",
     "Event": "_store.rows",
     "Facts": "_gate.facts",
-    "GATE_COMMANDS": "_cli",
     "Gate": "_gate.protocol",
     "GateLike": "_gate.protocol",
     "InputError": "_base.errors",
@@ -135,9 +120,7 @@ _EXPORTS = {
     "PolicyError": "_policy",
     "Precondition": "_actions.contract",
     "Profile": "_actions.contract",
-    "PruneCommand": "_cli.prune",
     "PrunedError": "_store.errors",
-    "Pruning": "_ledger.prune",
     "Query": "_store.query",
     "Reader": "_store.transaction",
     "Record": "_store.rows",
@@ -156,25 +139,16 @@ _EXPORTS = {
     "ToolSuspended": "_base.errors",
     "Transaction": "_store.transaction",
     "action_id": "_actions.action",
-    "as_gate": "_gate.protocol",
-    "block_on": "_base.blocking",
     "command_tool": "_builtin_tools.commands",
     "default_store": "_store.location",
-    "inputs_digest": "_store.listing",
-    "invoke": "_base.threads",
     "list_files": "_builtin_tools.files",
     "lookup_tool": "_tools.registry",
     "note_for_model": "_actions.words",
-    "printable": "_base.printable",
     "read_file": "_builtin_tools.files",
-    "redact": "_actions.secrets",
     "register_schema": "_tools.registry",
     "register_tool": "_tools.registry",
     "run_command": "_cli",
-    "stamp": "_store.rows",
     "strictest": "_gate.combining",
-    "submit_to_loop": "_base.blocking",
-    "text_digest": "_store.texts",
     "tool": "_tools.tool",
     "write_file": "_builtin_tools.files",
 }

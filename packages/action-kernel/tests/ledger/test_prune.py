@@ -11,10 +11,10 @@ from handrail_action_kernel import (
     OutcomeUnknown,
     Policy,
     PrunedError,
-    Pruning,
     Tool,
     ToolError,
 )
+from handrail_action_kernel.internal import Pruning
 from support.ledger import Clock, command, make_pay, sql, stored_text
 
 pytestmark = pytest.mark.anyio

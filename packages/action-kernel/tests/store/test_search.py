@@ -5,7 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from handrail_action_kernel import Listing, NewEvent, Query, Store, StoreError, inputs_digest, stamp
+from handrail_action_kernel import Listing, NewEvent, Query, Store, StoreError
+from handrail_action_kernel._store.rows import stamp
+from handrail_action_kernel.internal import inputs_digest
 from support.ledger import command, sql
 
 pytestmark = pytest.mark.anyio

@@ -13,8 +13,8 @@ from handrail_action_kernel import (
     Query,
     RecordExistsError,
     Store,
-    text_digest,
 )
+from handrail_action_kernel._store.texts import text_digest
 from support.ledger import command, sql
 
 pytestmark = pytest.mark.anyio

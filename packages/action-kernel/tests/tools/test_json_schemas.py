@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from handrail_action_kernel import ActionKernel, InputError, Tool, redact
+from handrail_action_kernel import ActionKernel, InputError, Tool
+from handrail_action_kernel.internal import redact
 from support.ledger import allow
 
 

@@ -18,7 +18,8 @@ from handrail._journal.events import ModelReplied
 from handrail._journal.reading import fold, read_tree
 from handrail._journal.sealing import unseal
 from handrail._journal.state import size_of
-from handrail_action_kernel import Store, block_on
+from handrail_action_kernel import Store
+from handrail_action_kernel.internal import block_on
 
 __all__ = ["ScriptedModel", "call", "replay"]
 

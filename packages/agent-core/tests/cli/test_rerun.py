@@ -9,7 +9,7 @@ import pytest
 
 from handrail import Agent, File
 from handrail.testing import ScriptedModel, call
-from handrail_action_kernel import block_on
+from handrail_action_kernel.internal import block_on
 from support.folders import command, edit, write
 from support.provider import calls, response, says
 

@@ -11,7 +11,8 @@ from pydantic import BaseModel, SecretStr, field_validator
 from handrail import Inbox, Limits, Policy, ProviderError, tool
 from handrail._cli import main
 from handrail.testing import ScriptedModel, call
-from handrail_action_kernel import OutcomeUnknown, block_on
+from handrail_action_kernel import OutcomeUnknown
+from handrail_action_kernel.internal import block_on
 from support import inbox
 from support.desk import Desk, steps
 from support.inbox import TOKENS, Person, eventually, link, served, words

@@ -31,7 +31,8 @@ from handrail._run.result import Output, RunResult
 from handrail._run.runner import Runner, RunOptions
 from handrail._run.runs import Runs
 from handrail._views.events import RunEvent, follow, stream
-from handrail_action_kernel import Store, Tool, block_on
+from handrail_action_kernel import Store, Tool
+from handrail_action_kernel.internal import block_on
 
 T = TypeVar("T")
 

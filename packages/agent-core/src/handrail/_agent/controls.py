@@ -20,7 +20,8 @@ from handrail._run.undo import UndoResult
 from handrail._views.audit import AuditEntry, audit_of
 from handrail._views.conversation import SessionMessage, messages_of
 from handrail._views.metrics import Metrics, metrics_of
-from handrail_action_kernel import Action, Store, block_on, submit_to_loop
+from handrail_action_kernel import Action, Store
+from handrail_action_kernel.internal import block_on, submit_to_loop
 
 Callback = TypeVar("Callback", bound=Callable[[], Any])
 _WIND_DOWN_SECONDS = 10

@@ -9,7 +9,8 @@ import re
 import sys
 
 from handrail._base.errors import HandrailError
-from handrail_action_kernel import GATE_COMMANDS, CommandShell, KernelError, printable
+from handrail_action_kernel import KernelError
+from handrail_action_kernel.internal import GATE_COMMANDS, CommandShell, printable
 
 # Name -> help. Each is a module here, with configure(parser) and run(args); only the chosen one is imported.
 _COMMANDS = {

@@ -7,7 +7,7 @@ import argparse
 from handrail._cli import options
 from handrail._run.questions import typed_answer
 from handrail._run.runs import Runs
-from handrail_action_kernel import block_on
+from handrail_action_kernel.internal import block_on
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

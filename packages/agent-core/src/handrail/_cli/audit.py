@@ -11,7 +11,7 @@ from handrail._journal.reading import actions_of
 from handrail._journal.state import as_text
 from handrail._run.runs import Runs
 from handrail._views.audit import AuditEntry, audit_of, audit_of_actions, versions_of
-from handrail_action_kernel import block_on, printable
+from handrail_action_kernel.internal import block_on, printable
 
 _ROUTINE = ("instructions_set", "instructions_updated", "tool_returned")
 

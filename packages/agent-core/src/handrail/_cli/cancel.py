@@ -10,7 +10,7 @@ from handrail._cli import options
 from handrail._journal.ids import root_of
 from handrail._journal.signals import POLL_SECONDS
 from handrail._run.runs import Runs
-from handrail_action_kernel import block_on
+from handrail_action_kernel.internal import block_on
 
 _WAIT_SECONDS = 5
 

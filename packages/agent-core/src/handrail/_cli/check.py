@@ -14,7 +14,8 @@ from handrail._run.blueprint import Blueprint
 from handrail._run.policy_fit import with_descendants
 from handrail._run.runner import Runner
 from handrail._run.voided import Voided, voided, voided_undos, withdraw
-from handrail_action_kernel import Policy, PolicyError, Query, Store, block_on, printable, redact
+from handrail_action_kernel import Policy, PolicyError, Query, Store
+from handrail_action_kernel.internal import block_on, printable, redact
 
 _OPEN = ("running", "interrupted", "waiting", "paused")
 

@@ -20,7 +20,8 @@ from handrail._run.result import RunResult
 from handrail._run.runner import Runner
 from handrail._run.runs import Runs
 from handrail._views.events import RunEvent, stream
-from handrail_action_kernel import Action, ApprovalError, InputError, PhaseError, block_on, printable, redact
+from handrail_action_kernel import Action, ApprovalError, InputError, PhaseError
+from handrail_action_kernel.internal import block_on, printable, redact
 
 _EXIT_STATUS = {"completed": 0, "waiting": 3, "paused": 3, "cancelled": 4, "limit_reached": 4}
 _LABELS = {

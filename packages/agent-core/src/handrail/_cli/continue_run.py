@@ -8,7 +8,7 @@ from handrail._agent.agent import load_folder, runner_of
 from handrail._cli import console, options
 from handrail._journal.ids import root_of
 from handrail._run.runs import Runs
-from handrail_action_kernel import block_on
+from handrail_action_kernel.internal import block_on
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,8 @@ from handrail._run.authority import Authority
 from handrail._run.blueprint import Blueprint
 from handrail._run.equipment import equip
 from handrail._run.policy_fit import with_descendants
-from handrail_action_kernel import InputError, Policy, Store, block_on
+from handrail_action_kernel import InputError, Policy, Store
+from handrail_action_kernel.internal import block_on
 from handrail_skills import SkillError
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from handrail._base.errors import ConfigurationError
 from handrail._cli import options
-from handrail_action_kernel import printable
+from handrail_action_kernel.internal import printable
 
 _AGENT = """\
 ---

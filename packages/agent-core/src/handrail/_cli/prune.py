@@ -10,7 +10,7 @@ from handrail._journal.signals import SIGNALS
 from handrail._journal.waits import ANSWERS, action_behind
 from handrail._tools.mcp.rounds import ROUNDS
 from handrail._web.inbox.steward import CUT_OFF, UNDOING
-from handrail_action_kernel import PruneCommand, Pruning
+from handrail_action_kernel.internal import PruneCommand, Pruning
 
 
 def _prune(pruning: Pruning) -> None:

@@ -16,7 +16,8 @@ from handrail._journal.reading import find_all
 from handrail._rerun.rerun import Comparison, conversation_of, rerun
 from handrail._run.blueprint import Blueprint
 from handrail._views.metrics import Metrics
-from handrail_action_kernel import Listed, Query, Store, block_on
+from handrail_action_kernel import Listed, Query, Store
+from handrail_action_kernel.internal import block_on
 
 _SETTLED = ("completed", "limit_reached", "cancelled", "waiting")
 _CONTEXT = 60

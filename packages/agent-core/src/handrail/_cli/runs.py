@@ -9,7 +9,7 @@ from datetime import datetime
 from handrail._cli import options
 from handrail._views.dates import bound
 from handrail._views.runs import STATUSES, RunFilter, RunSummary, list_runs
-from handrail_action_kernel import block_on, printable
+from handrail_action_kernel.internal import block_on, printable
 
 _MESSAGE_CHARS = 80
 

@@ -16,7 +16,8 @@ from typing import Any
 from handrail._base.errors import ConfigurationError
 from handrail._cli import options
 from handrail._web.inbox.inbox import LOOPBACK, Inbox
-from handrail_action_kernel import Store, printable
+from handrail_action_kernel import Store
+from handrail_action_kernel.internal import printable
 
 TOKEN_VARIABLE = "HANDRAIL_INBOX_TOKEN"
 

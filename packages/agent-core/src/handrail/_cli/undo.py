@@ -11,7 +11,7 @@ from handrail._cli import console, options
 from handrail._run.runner import Runner
 from handrail._run.runs import Runs
 from handrail._run.undo import UndoResult, plan_undo
-from handrail_action_kernel import block_on, printable, redact
+from handrail_action_kernel.internal import block_on, printable, redact
 
 _EXIT_STATUS = {"completed": 0, "waiting": 3, "failed": 4}
 _LABELS = {"to_do": "to undo", "cannot": "stands"}

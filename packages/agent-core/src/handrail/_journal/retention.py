@@ -10,7 +10,8 @@ from typing import get_args
 from handrail._journal.events import Ending
 from handrail._journal.ids import stream_of
 from handrail._journal.sessions import SESSIONS, Session, last_turn, read_session
-from handrail_action_kernel import ConflictError, DamagedError, Listed, Pruning, Query, Reader, Transaction
+from handrail_action_kernel import ConflictError, DamagedError, Listed, Query, Reader, Transaction
+from handrail_action_kernel.internal import Pruning
 
 log = logging.getLogger("handrail")
 _ENDED = get_args(Ending)

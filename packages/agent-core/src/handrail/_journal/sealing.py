@@ -7,7 +7,8 @@ from collections.abc import Collection
 from handrail._base.errors import RunError
 from handrail._journal.events import CLASSES, JournalEvent
 from handrail._journal.messages import Json
-from handrail_action_kernel import Event, redact
+from handrail_action_kernel import Event
+from handrail_action_kernel.internal import redact
 
 TEXTS = ("text", "message", "output", "reason", "error", "question", "answer", "preface", "context", "said")
 """The fields in which a person, a model or a tool may have quoted a secret."""

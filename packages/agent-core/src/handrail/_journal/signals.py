@@ -18,7 +18,8 @@ from typing import Literal
 
 import anyio
 
-from handrail_action_kernel import ConflictError, Store, StoreError, submit_to_loop
+from handrail_action_kernel import ConflictError, Store, StoreError
+from handrail_action_kernel.internal import submit_to_loop
 
 SIGNALS = "run-control"
 POLL_SECONDS = 0.2

@@ -14,7 +14,8 @@ from handrail._run.driver import drive
 from handrail._run.request import RunRequest
 from handrail._run.runs import Runs
 from handrail._views.metrics import Metrics, metrics_of
-from handrail_action_kernel import Listed, Store, redact
+from handrail_action_kernel import Listed, Store
+from handrail_action_kernel.internal import redact
 
 
 @dataclass(frozen=True, kw_only=True)

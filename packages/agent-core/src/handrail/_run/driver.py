@@ -23,7 +23,8 @@ from handrail._run.result import RunResult, result_of
 from handrail._run.runs import Runs
 from handrail._run.scope import Scope
 from handrail._tracing import spans as traces
-from handrail_action_kernel import KernelError, Lease, LeaseHeldError, LeaseLostError, invoke
+from handrail_action_kernel import KernelError, Lease, LeaseHeldError, LeaseLostError
+from handrail_action_kernel.internal import invoke
 
 
 async def drive(

@@ -17,7 +17,7 @@ from handrail._run.equipment import served_tools
 from handrail._run.middleware import through
 from handrail._run.scope import Scope
 from handrail._tracing import spans as traces
-from handrail_action_kernel import redact
+from handrail_action_kernel.internal import redact
 from handrail_skills import compose_instructions
 
 _SMALLEST_HISTORY = 100

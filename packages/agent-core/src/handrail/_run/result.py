@@ -11,7 +11,7 @@ from handrail._base.errors import RunError
 from handrail._journal.state import RunState
 from handrail._journal.waits import Pending, describe
 from handrail._run.answers import AnswerType
-from handrail_action_kernel import redact
+from handrail_action_kernel.internal import redact
 
 Output = TypeVar("Output", default=str, covariant=True)
 

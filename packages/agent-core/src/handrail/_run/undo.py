@@ -25,9 +25,8 @@ from handrail_action_kernel import (
     Request,
     Runtime,
     Tool,
-    invoke,
-    redact,
 )
+from handrail_action_kernel.internal import invoke, redact
 
 _IN_DOUBT = ("unknown", "executing")
 

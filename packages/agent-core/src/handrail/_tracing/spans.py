@@ -19,7 +19,8 @@ from handrail._base.messages import (
     UserMessage,
 )
 from handrail._tracing.exchanges import CHAT_SPAN, provider_name
-from handrail_action_kernel import Action, redact
+from handrail_action_kernel import Action
+from handrail_action_kernel.internal import redact
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer

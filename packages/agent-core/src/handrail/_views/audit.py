@@ -10,7 +10,8 @@ from handrail._journal.reading import actions_of, read_tree
 from handrail._journal.sealing import secrets_of
 from handrail._run.runs import Runs
 from handrail._views.events import Viewer
-from handrail_action_kernel import Action, redact
+from handrail_action_kernel import Action
+from handrail_action_kernel.internal import redact
 
 _QUOTING = ("inputs", "payload", "reason", "intent", "details")
 

@@ -23,7 +23,8 @@ from handrail._run.request import RunRequest
 from handrail._run.result import RunResult
 from handrail._run.runner import Runner
 from handrail._run.runs import Runs
-from handrail_action_kernel import Action, Event, action_id, redact
+from handrail_action_kernel import Action, Event, action_id
+from handrail_action_kernel.internal import redact
 
 _STOPS = ("run_finished", "run_waiting", "run_paused", "run_interrupted")
 # What is stored only so that the run can go on. It may hold secrets, or whole histories.

@@ -12,7 +12,8 @@ from handrail._journal.events import Status
 from handrail._journal.ids import stream_of
 from handrail._journal.roster import is_driven
 from handrail._journal.sealing import secrets_of
-from handrail_action_kernel import Listed, Query, Reader, Store, redact
+from handrail_action_kernel import Listed, Query, Reader, Store
+from handrail_action_kernel.internal import redact
 
 STATUSES: tuple[str, ...] = get_args(Status)
 _BATCH = 50

@@ -17,7 +17,8 @@ from starlette.responses import Response
 
 from handrail._base.errors import ConfigurationError
 from handrail._web.render import BESIDE
-from handrail_action_kernel import ConflictError, Store, invoke
+from handrail_action_kernel import ConflictError, Store
+from handrail_action_kernel.internal import invoke
 
 MIN_TOKEN_CHARS = 16
 SESSION_SECONDS = 12 * 3600

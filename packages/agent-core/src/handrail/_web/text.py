@@ -10,7 +10,8 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from handrail_action_kernel import Action, printable
+from handrail_action_kernel import Action
+from handrail_action_kernel.internal import printable
 
 REDACTED = "[redacted]"
 BRIEF_CHARS, BRIEF_LINES = 1000, 12

@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ... import Action, Decision, Facts, GateLike, as_gate
+from ... import Action, Decision, Facts, GateLike
+from ..._gate.protocol import as_gate
 
 ASK_SECONDS = 24 * 3600
 """How long an ask waits if its rule does not say. A session that is killed cannot withdraw its asks."""

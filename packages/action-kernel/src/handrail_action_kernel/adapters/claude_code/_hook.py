@@ -21,8 +21,8 @@ from ... import (
     Tool,
     default_store,
     note_for_model,
-    printable,
 )
+from ..._base.printable import printable
 from .._words import local_user
 from . import _events as events
 from ._calls import READY, Calls, Link

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 
-from ... import Store, printable
+from ... import Store
+from ..._base.printable import printable
 from .._call import digest
 from ._messages import Json
 

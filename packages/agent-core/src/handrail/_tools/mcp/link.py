@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 
-from handrail_action_kernel import submit_to_loop
+from handrail_action_kernel.internal import submit_to_loop
 
 if TYPE_CHECKING:
     from handrail_action_kernel.adapters.mcp import Address, Session

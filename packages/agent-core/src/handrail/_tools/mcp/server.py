@@ -18,7 +18,8 @@ from handrail._tools.mcp.entry import ServerEntry
 from handrail._tools.mcp.extra import require_extra
 from handrail._tools.mcp.link import Link
 from handrail._tools.mcp.rounds import final_result
-from handrail_action_kernel import DeclarationError, KernelError, Tool, ToolContext, printable
+from handrail_action_kernel import DeclarationError, KernelError, Tool, ToolContext
+from handrail_action_kernel.internal import printable
 
 if TYPE_CHECKING:
     from handrail_action_kernel.adapters.mcp import Reply, Session

@@ -99,7 +99,7 @@ class Transcript:
         first = len(standing.rows) - (self._last or len(standing.rows))
         rows = [row for place, row in enumerate(standing.rows) if place >= first or row.phase in UNFINISHED]
         fresh = await self._read([row for row in rows if row.id not in self._settled])
-        placed = [pair for row in rows for pair in fresh.get(row.id) or self._settled.get(row.id, ())]
+        placed = [pair for row in rows for pair in fresh.get(row.id) or self._settled.get(row.id, [])]
         return [entry for _, entry in sorted(placed, key=lambda pair: pair[0])]
 
     async def _read(self, rows: list[Listed]) -> dict[str, list[tuple[int, Entry]]]:

@@ -10,7 +10,8 @@ from handrail._views.runs import first_messages
 from handrail._web.access import Person
 from handrail._web.inbox.steward import Steward
 from handrail._web.inbox.verdicts import WAITING, Verdict, times_asked, verdicts_of
-from handrail_action_kernel import Action, Approval, Ledger, Query, Reader, inputs_digest
+from handrail_action_kernel import Action, Approval, Ledger, Query, Reader
+from handrail_action_kernel.internal import inputs_digest
 
 _MOST_EARLIER = 3
 _MAY_HAVE_EFFECT = ("pending_approval", "approved", "executing", "completed", "unknown")

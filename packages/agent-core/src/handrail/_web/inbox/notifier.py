@@ -15,7 +15,8 @@ import anyio.lowlevel
 
 from handrail._web.callbacks import cause_of
 from handrail._web.inbox.verdicts import WAITING
-from handrail_action_kernel import Action, Changes, LeaseHeldError, Ledger, invoke
+from handrail_action_kernel import Action, Changes, LeaseHeldError, Ledger
+from handrail_action_kernel.internal import invoke
 
 SPACE = "inbox-notified"
 """One record for each wait that the host has heard of, and the name of the lease that guards them."""

@@ -26,7 +26,7 @@ from handrail._web.inbox.steward import Steward
 from handrail._web.inbox.stops import stops_of
 from handrail._web.inbox.waker import Waker
 from handrail._web.render import redirect
-from handrail_action_kernel import redact
+from handrail_action_kernel.internal import redact
 
 PAGE_ROWS, PAGE_LINES = 30, 500
 _KEYS = ("q", "user", "status", "session", "key", "agent", "since", "until", "before")

@@ -17,7 +17,8 @@ from handrail._base.errors import RunError
 from handrail._run.runs import Runs
 from handrail._web.callbacks import cause_of
 from handrail._web.inbox.steward import Steward
-from handrail_action_kernel import Action, Changes, DamagedError, Listed, Query, Reader, invoke
+from handrail_action_kernel import Action, Changes, DamagedError, Listed, Query, Reader
+from handrail_action_kernel.internal import invoke
 
 AT_ONCE = 32
 GRACE_SECONDS = 10

@@ -1,0 +1,12 @@
+"""Plumbing that agent-core shares with the kernel. It is not for users, and may change in any release."""
+
+from ._actions.secrets import redact as redact
+from ._base.blocking import block_on as block_on
+from ._base.blocking import submit_to_loop as submit_to_loop
+from ._base.printable import printable as printable
+from ._base.threads import invoke as invoke
+from ._cli import GATE_COMMANDS as GATE_COMMANDS
+from ._cli.prune import PruneCommand as PruneCommand
+from ._cli.shell import CommandShell as CommandShell
+from ._ledger.prune import Pruning as Pruning
+from ._store.listing import inputs_digest as inputs_digest
