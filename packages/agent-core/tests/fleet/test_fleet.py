@@ -24,7 +24,7 @@ from handrail._cli import main
 from handrail._fleet.turn import Turns
 from handrail._run.driver import record
 from handrail._run.opening import open_run
-from handrail._views.runs import list_runs
+from handrail._views.runs import RunFilter, list_runs
 from handrail.testing import ScriptedModel, call
 from support.desk import Desk, steps, until
 from support.temporal_server import TemporalServer
@@ -391,7 +391,8 @@ async def test_runs_outlive_a_temporal_that_goes_down_and_loses_everything(make,
             for each in (during, after):
                 await until_finished(agent, each.run_id)
     assert desk.done == ["refund 500"] * 2
-    assert len(await list_runs(agent.store, None, None, 10)) == 2
+    listed, _ = await list_runs(agent.store, RunFilter(), 10)
+    assert len(listed) == 2
 
 
 async def test_a_run_outlives_a_crash_of_postgres(make, desk, postgres_server):
