@@ -35,18 +35,33 @@ class Run:
     leaves_out: tuple[str, ...] = ()
 
 
-NEED_EXTRAS = ("action-kernel/tests/adapters", "action-kernel/tests/cli/test_policy_commands.py")
+NEED_EXTRAS = (
+    "action-kernel/tests/adapters",
+    "action-kernel/tests/cli/test_policy_commands.py",
+    "action-kernel/tests/execute/test_faults.py",
+    "action-kernel/tests/store",
+    "skills/tests/cli/test_mcp_server.py",
+)
 RUNS = {
-    "skills": Run(("skills",), ("skills/tests",), ("skills-ref",)),
+    "skills": Run(("skills",), ("skills/tests",), ("skills-ref",), leaves_out=NEED_EXTRAS),
     "templates": Run(("templates",), ("templates/tests",)),
     "delegation-schema": Run(
         ("delegation-schema",), ("delegation-schema/tests",), ("hypothesis-jsonschema", "pydantic")
     ),
-    "action-kernel": Run(("action-kernel",), ("action-kernel/tests",), leaves_out=NEED_EXTRAS),
+    "action-kernel": Run(("action-kernel",), ("action-kernel/tests",), ("numpy",), leaves_out=NEED_EXTRAS),
     "extras": Run(
         tuple(PACKAGES),
-        (*NEED_EXTRAS, "action-kernel/tests/store", "agent-core/tests"),
-        ("fastapi", "mcp-server-git", "opentelemetry-sdk", "playwright"),
+        (*NEED_EXTRAS, "agent-core/tests"),
+        (
+            "aiohttp",
+            "fastapi",
+            "httpx",
+            "mcp-server-git",
+            "mypy",
+            "opentelemetry-sdk",
+            "playwright",
+            "requests",
+        ),
         extras=True,
         leaves_out=("agent-core/tests/run/test_crashes.py",),  # It is slow, and meets no other dependency.
     ),
