@@ -7,7 +7,8 @@ import anyio
 import pytest
 from fastapi import FastAPI
 
-from handrail import Decision, Inbox
+from handrail import ChatApp, Decision, Inbox
+from handrail._run.runs import Runs
 from handrail.testing import call
 from support.desk import Desk, steps
 from support.inbox import TOKENS, Person, Shop, eventually, served
@@ -143,3 +144,28 @@ def test_runs_are_woken_once_by_an_expiry_or_a_decision_made_elsewhere(shop):
         eventually(lambda: expiring.run_id in woken)
     assert untouched.status == "waiting"
     assert woken == [before.run_id, during.run_id, expiring.run_id]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("kind", ["inbox", "chat"])
+async def test_the_hosts_tasks_get_their_turn_while_waiting_runs_are_read(kind, tmp_path, monkeypatch):
+    turn, read_in = 0, {}
+
+    async def get(runs, run_id, get=Runs.get):
+        read_in.setdefault(run_id, turn)
+        return await get(runs, run_id)
+
+    async with Desk().agent(steps(call("refund", amount=200)), store=tmp_path / "store.db") as agent:
+        for number in range(20):
+            await agent.run("Refund me.", key=f"chat:{number}")
+        monkeypatch.setattr(Runs, "get", get)
+        apps = {
+            "chat": ChatApp(agent, tokens=TOKENS),
+            "inbox": Inbox(agent.store, tokens=TOKENS, agent=agent),
+        }
+        async with apps[kind]:
+            with anyio.fail_after(60):
+                while len(read_in) < 20:
+                    turn += 1
+                    await anyio.sleep(0)
+    assert len(set(read_in.values())) == 20

@@ -14,14 +14,15 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import anyio
+import anyio.lowlevel
 
 from handrail._base.background import spawn
 from handrail._base.errors import HandrailError
-from handrail._journal.reading import find_all
 from handrail._journal.roster import is_driven
 from handrail._journal.state import RunState
 from handrail._run.request import RunRequest
 from handrail._run.runner import Runner
+from handrail._views.paging import rows_of
 from handrail._web.callbacks import cause_of
 from handrail_action_kernel import KernelError, Query, StoreError
 
@@ -36,6 +37,8 @@ _SHUTDOWNS = ("CancelledError", "The agent was destroyed")
 
 log = logging.getLogger("handrail")
 Status = Literal["working", "waiting", "paused", "stopped", "over"]
+_AtRest = dict[tuple[str, int], set[str]]
+"""By a run's id and last event, the actions whose decision would move it."""
 
 
 @dataclass(eq=False)
@@ -160,25 +163,26 @@ class Worker:
 
     async def _watch(self) -> None:
         """Continue, with nobody looking on, what a person has decided and what a restart has cut off."""
-        query = Query(kind="run", phases=UNFINISHED, parent=None, agent=self.runner.blueprint.name)
-        at_rest: dict[tuple[str, int], set[str]] = {}
+        at_rest: _AtRest = {}
         async for changes in self.runs.ledger.watch():
-            began = time.monotonic()
-            try:
-                rows = await find_all(self.runs.store, query)
-            except StoreError:
-                continue  # The ledger's watch logs an outage.
-            rest = _REST * (time.monotonic() - began)
-            before, at_rest = at_rest, {}
-            for row in rows:
-                if not (row.key or "").startswith(KEY_PREFIX):
-                    continue
-                waits = before.get((row.id, row.seq))
-                if waits is None or not waits <= changes.waiting:
-                    waits = await self._decisions_awaited(row.id)
-                if waits is not None:
-                    at_rest[row.id, row.seq] = waits
-            await anyio.sleep(min(rest, _LONGEST_REST))
+            began = time.thread_time()
+            with contextlib.suppress(StoreError):  # The ledger's watch logs an outage.
+                at_rest = await self._tend_all(at_rest, changes.waiting)
+            await anyio.sleep(min(_REST * (time.thread_time() - began), _LONGEST_REST))
+
+    async def _tend_all(self, before: _AtRest, undecided: frozenset[str]) -> _AtRest:
+        query = Query(kind="run", phases=UNFINISHED, parent=None, agent=self.runner.blueprint.name)
+        at_rest = {}
+        async for row in rows_of(self.runs.store, query):
+            if not (row.key or "").startswith(KEY_PREFIX):
+                continue
+            waits = before.get((row.id, row.seq))
+            if waits is None or not waits <= undecided:
+                await anyio.lowlevel.checkpoint()
+                waits = await self._decisions_awaited(row.id)
+            if waits is not None:
+                at_rest[row.id, row.seq] = waits
+        return at_rest
 
     async def _decisions_awaited(self, run_id: str) -> set[str] | None:
         """Tend a run, and return the actions whose decision would move it. ``None`` if it needs none."""

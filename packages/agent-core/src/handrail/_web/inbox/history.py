@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import csv
-import functools
 import io
 import re
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 
-import anyio.lowlevel
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from handrail._views.paging import pages_of
 from handrail._web.inbox.requests import Place
 from handrail._web.inbox.site import page
 from handrail._web.inbox.verdicts import DECISIONS, verdicts_of
 from handrail._web.inbox.waiting import Waiting
 from handrail._web.render import HEADERS
 from handrail._web.text import as_json, visible
-from handrail_action_kernel import Action, Ledger, Query, Reader
+from handrail_action_kernel import Action, Ledger, Query
 
 PAGE_ROWS = 30
 _KEYS = ("q", "by", "decision", "tool", "user", "since", "until", "before")
@@ -40,7 +39,8 @@ class HistoryPages:
         query = _query(place)
         await self._waiting.catch_up()
         cursor = place.cursor("before", is_timed=query.order == "decided")
-        actions, older = await self._read(query, PAGE_ROWS, cursor)
+        rows, older = await self._ledger.store.view(lambda reader: reader.search(query, PAGE_ROWS, cursor))
+        actions = await self._ledger.get_many(row.id for row in rows)
         later = await self._ledger.get_many(each.replaced_by for each in actions if each.replaced_by)
         edits = {each.replaces: each for each in later if each.replaces}
         return page(request, "history", place=place, actions=actions, edits=edits, older=older)
@@ -54,18 +54,8 @@ class HistoryPages:
     async def _lines(self, query: Query) -> AsyncIterator[str]:
         yield "\ufeff" + _csv([_COLUMNS])  # Without the mark, Excel does not take the file for UTF-8.
         # In this order no decision that is made meanwhile moves a row.
-        query, cursor = replace(query, order="newest"), None
-        while True:
-            actions, cursor = await self._read(query, 100, cursor)
-            yield _csv(map(_cells, actions))
-            if cursor is None:
-                return
-            await anyio.lowlevel.checkpoint()
-
-    async def _read(self, query: Query, size: int, cursor: str | None) -> tuple[list[Action], str | None]:
-        search = functools.partial(Reader.search, query=query, limit=size, cursor=cursor)
-        rows, cursor = await self._ledger.store.view(search)
-        return await self._ledger.get_many(row.id for row in rows), cursor
+        async for rows in pages_of(self._ledger.store, replace(query, order="newest")):
+            yield _csv(map(_cells, await self._ledger.get_many(row.id for row in rows)))
 
 
 def _query(place: Place) -> Query:

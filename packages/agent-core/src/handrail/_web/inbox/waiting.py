@@ -16,13 +16,13 @@ import anyio
 import anyio.lowlevel
 
 from handrail._base.background import spawn
+from handrail._views.paging import pages_of
 from handrail._web.inbox.verdicts import WAITING
-from handrail_action_kernel import Action, Ledger, Query, Reader, Store, StoreError
+from handrail_action_kernel import Action, Ledger, Query, Reader, StoreError
 
 EVERYTHING = Query(phases=WAITING, order="oldest")
 LONG = 1000
 """Past this many, the filters' counts are made after the page is sent, for the next one."""
-_BATCH = 100
 _MENU = 100
 _MOST_PASSED_OVER = 2000
 _COLUMNS: tuple[Literal["user_id", "tool", "rule", "agent"], ...] = ("user_id", "tool", "rule", "agent")
@@ -53,14 +53,8 @@ class Waiting:
         if began >= self._expiries_due:
             queries.append(Query(phases=["pending_approval", "approved"], expired_by=datetime.now(UTC)))
         for query in queries:
-            cursor = None
-            while True:
-                search = functools.partial(Reader.search, query=query, limit=_BATCH, cursor=cursor)
-                rows, cursor = await self._store.view(search)
+            async for rows in pages_of(self._store, query):
                 await self._ledger.get_many(row.id for row in rows if not row.claimed)
-                if cursor is None:
-                    break
-                await anyio.lowlevel.checkpoint()
         if len(queries) > 1:  # No index finds expiries, so a long queue is searched for them less often.
             self._expiries_due = time.monotonic() + min(100 * (time.monotonic() - began), 5)
 
@@ -102,7 +96,10 @@ class Waiting:
     async def _count(self, query: Query, state: object) -> Counts:
         by: dict[str, dict[str | None, int]] = {}
         for column in _COLUMNS:
-            by[column] = await _count_by(self._store, query, column)
+            await anyio.lowlevel.checkpoint()
+            others = replace(query, **{column: getattr(EVERYTHING, column)})
+            count = functools.partial(Reader.count_by, query=others, column=column)
+            by[column] = await self._store.view(count)
         tools = by["tool"]
         counts = Counts(tools.get(query.tool, 0) if query.tool else sum(tools.values()), by)
         if len(self._counts) >= 100:
@@ -120,11 +117,3 @@ def _state(reader: Reader) -> tuple[int, object]:
     """How many wait, and what differs whenever the queue does. The minute covers a swap of old for old."""
     newest = reader.search(replace(EVERYTHING, order="newest"), 1).rows
     return reader.count(EVERYTHING), ([row.position for row in newest], time.monotonic() // 60)
-
-
-async def _count_by(
-    store: Store, query: Query, column: Literal["user_id", "tool", "rule", "agent"]
-) -> dict[str | None, int]:
-    await anyio.lowlevel.checkpoint()
-    others = replace(query, **{column: getattr(EVERYTHING, column)})
-    return await store.view(lambda reader: reader.count_by(others, column))

@@ -15,14 +15,14 @@ import anyio.lowlevel
 from handrail._base.background import spawn
 from handrail._base.errors import RunError
 from handrail._run.runs import Runs
+from handrail._views.paging import rows_of
 from handrail._web.callbacks import cause_of
 from handrail._web.inbox.steward import Steward
-from handrail_action_kernel import Action, Changes, DamagedError, Listed, Query, Reader
+from handrail_action_kernel import Action, Changes, DamagedError, Listed, Query
 from handrail_action_kernel.internal import invoke
 
 AT_ONCE = 32
 GRACE_SECONDS = 10
-_ROWS = 200
 _REST = 50  # While the ledger is still, the runs are looked at for only this part of the time.
 
 log = logging.getLogger("handrail")
@@ -122,16 +122,8 @@ class Waker:
             self.start(run_id, self._steward.go_on)
         self._resumed = found
 
-    async def _roots(self, phase: str) -> AsyncIterator[Listed]:
-        query, cursor = Query(kind="run", phases=[phase], parent=None, order="oldest"), None
-        while True:
-            search = functools.partial(Reader.search, query=query, limit=_ROWS, cursor=cursor)
-            rows, cursor = await self._runs.store.view(search)
-            for row in rows:
-                yield row
-            if cursor is None:
-                return
-            await anyio.lowlevel.checkpoint()
+    def _roots(self, phase: str) -> AsyncIterator[Listed]:
+        return rows_of(self._runs.store, Query(kind="run", phases=[phase], parent=None, order="oldest"))
 
     def _wake(self, run_id: str) -> None:
         if self._steward.has_agent:
