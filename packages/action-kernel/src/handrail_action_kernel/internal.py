@@ -6,6 +6,8 @@ from ._base.blocking import submit_to_loop as submit_to_loop
 from ._base.printable import printable as printable
 from ._base.threads import invoke as invoke
 from ._cli import GATE_COMMANDS as GATE_COMMANDS
+from ._cli import approve as approve
+from ._cli import pending as pending
 from ._cli.prune import PruneCommand as PruneCommand
 from ._cli.shell import CommandShell as CommandShell
 from ._ledger.prune import Pruning as Pruning

@@ -1,6 +1,7 @@
 """New code meets the approvals that wait."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -89,7 +90,11 @@ def test_a_void_call_is_listed_never_offered_and_never_run(change, approved, han
     edit(*VOIDING[change])
     listed = handrail("check", "desk", status=1)
     assert run_id in listed and f"void  {action_id}  pay(amount=5)" in listed
-    assert (action_id in handrail("pending")) != approved
+    assert handrail("pending", "--json") == "[]\n"
+    if not approved:
+        assert f"{action_id} can no longer run" in handrail.err
+        handrail("approve", action_id, status=1)
+        assert f"handrail continue {run_id}" in handrail.err
 
     assert "handrail approve" not in handrail("continue", run_id)
     assert handrail("pending") == "Nothing waits for a person.\n"
@@ -103,7 +108,7 @@ def test_withdrawing_takes_a_removed_sub_agents_approval_from_the_commands(handr
     Path(POLICY).write_text("default: ask")
     found = json.loads(handrail("check", "desk", "--withdraw", "--json"))
     assert [(each["tool"], each["run_id"]) for each in found["void"]] == [("payer", run_id), ("pay", run_id)]
-    assert action_id not in handrail("pending")
+    assert action_id not in handrail("pending") + handrail.err
     handrail("approve", action_id, status=1)
     handrail("continue", run_id)
 
@@ -118,8 +123,25 @@ def test_an_undo_that_waits_is_checked_too(handrail, waiting):
     handrail("check", "desk")
     edit(TOOLS, "effects=[]", 'effects=[], version="2"')
     assert "pay_back(amount=5)" in handrail("check", "desk", status=1)
+    assert "pay_back" not in handrail("pending") and f"handrail undo {run_id}" in handrail.err
     assert f"handrail undo {run_id}" in handrail("check", "desk", "--withdraw")
-    assert "pay_back" not in handrail("pending")
+    assert "pay_back" not in handrail("pending") + handrail.err
+
+
+def test_a_folder_that_does_not_load_voids_nothing(handrail, waiting):
+    edit(TOOLS, "def pay(", "def pay out(")
+    assert waiting[1] in handrail("pending")
+    handrail("approve", waiting[1])
+
+
+def test_listing_runs_no_code_from_another_accounts_folder(handrail, waiting, monkeypatch):
+    edit(TOOLS, "@tool(", "open('loaded', 'w').close()\n@tool(")
+    if os.getuid() == 0:
+        os.chown("desk", 4242, -1)
+    else:
+        monkeypatch.setattr(os, "getuid", lambda: 4242)
+    assert waiting[1] in handrail("pending")
+    assert not Path("loaded").exists()
 
 
 def test_a_renamed_agent_strands_its_runs(handrail, waiting):

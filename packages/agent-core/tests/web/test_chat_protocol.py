@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 
-from handrail import Agent, ChatApp, ConfigurationError, Limits
+from handrail import Agent, ChatApp, ConfigurationError, Limits, tool
 from handrail._web.chat import pages, worker
 from handrail.testing import ScriptedModel
 from support.chat import HelpDesk, identify
@@ -327,3 +327,17 @@ def test_a_bad_request_is_told_why(url, desk, options, status, told):
 def test_a_chat_must_know_who_talks(desk):
     with pytest.raises(ConfigurationError, match="identify="):
         ChatApp(desk.agent())
+
+
+def test_a_call_that_can_no_longer_run_is_not_put_to_the_user(node, url, desk):
+    @tool(sandbox="read", effects=["external_call"], version="2")
+    def refund(amount: int) -> None:
+        """Refund an amount, in cents from now on."""
+
+    Client(node, url).run("refund 20")
+    with served(desk.chat(tools=[refund])) as deployed:
+        client = Client(node, deployed)
+        [asked] = client.run().interrupts
+        assert not asked["metadata"]["mayDecide"] and "can no longer run" in asked["message"]
+        assert "can no longer run" in client.run(resume=[reply(asked, {"approved": True})]).error
+        assert Client(node, deployed).run(resume=[reply(asked, status="cancelled")]).interrupts == []

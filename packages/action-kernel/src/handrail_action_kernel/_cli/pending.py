@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
+from typing import TYPE_CHECKING
 
 from .display import describe
 from .options import add_json, add_store, with_kernel
+
+if TYPE_CHECKING:
+    from .._actions.action import Action
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +19,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    actions = with_kernel(args, lambda kernel: kernel.pending(), may_be_missing=True)
+    return show(args, find(args))
+
+
+def find(args: argparse.Namespace) -> list[Action]:
+    return with_kernel(args, lambda kernel: kernel.pending(), may_be_missing=True)
+
+
+def show(args: argparse.Namespace, actions: list[Action]) -> int:
     if args.json:
         print(json.dumps([action.to_json() for action in actions], indent=2))
         return 0

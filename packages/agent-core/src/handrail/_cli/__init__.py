@@ -28,9 +28,11 @@ _COMMANDS = {
     "serve": "Open the inbox, a page on which people decide what waits.",
     "worker": "Carry out an agent folder's runs, as one of a fleet.",
     "prune": "Remove finished runs, sessions and actions that are older than an age.",
+    "pending": GATE_COMMANDS["pending"][1],
+    "approve": GATE_COMMANDS["approve"][1],
 }
 _MODULES = {"continue": "continue_run"}
-_KERNEL_COMMANDS = ("pending", "approve", "deny", "settle")
+_KERNEL_COMMANDS = ("deny", "settle")
 # All but line breaks, tabs, typographic spaces, and the joiners that emoji and Persian are written with.
 _NOT_LAYOUT = re.compile(r"[^\n\t\xa0\u2000-\u200a\u200c\u200d\u202f\u205f\u3000]+")
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
+import anyio
+
+from handrail._base.errors import HandrailError
 from handrail._journal.state import RunState
 from handrail._journal.waits import ForActions, ForRun, wait_of
 from handrail._run.blueprint import Blueprint
@@ -12,6 +16,8 @@ from handrail._run.lineage import Lineage
 from handrail._run.outcomes import OVER
 from handrail._run.runs import Runs
 from handrail_action_kernel import Action, DeclarationError, PhaseError, Tool, ToolRegistry
+
+_ASK_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,18 @@ class Voided:
 async def voided(blueprint: Blueprint, runs: Runs, root: RunState) -> list[Voided]:
     """Return the void calls of a run and of those below it, each before the calls that it led to."""
     return [each async for each in _of_run(Lineage(blueprint, runs), runs, root, None)]
+
+
+async def why_void(blueprint: Blueprint, runs: Runs, action: Action) -> str | None:
+    """Return why one of an agent's calls, or an undo of one, could not run if it were approved."""
+    # If the agent's servers are out of reach, the run itself finds out later.
+    with anyio.move_on_after(_ASK_SECONDS), contextlib.suppress(HandrailError):
+        if action.undoes:
+            return await _why_undo_is_void(Lineage(blueprint, runs), action)
+        for each in await voided(blueprint, runs, await runs.root(action.labels["run_id"])):
+            if each.action.id == action.id:
+                return each.reason
+    return None
 
 
 async def voided_undos(blueprint: Blueprint, runs: Runs) -> list[Voided]:

@@ -19,6 +19,7 @@ from handrail._journal.waits import ANSWERS, Pending, action_behind, pending_beh
 from handrail._run.outcomes import REFUSED
 from handrail._run.runner import RunOptions
 from handrail._run.turns import SessionBusy
+from handrail._run.voided import why_void
 from handrail._web.access import Person
 from handrail._web.chat.worker import KEY_PREFIX, UNFINISHED, Status, Worker
 from handrail_action_kernel import Action, Listed, PhaseError, Query
@@ -40,6 +41,8 @@ class Wait:
     """The agent's own call that is held up. The one that waits may be a sub-agent's, inside it."""
     may_decide: bool
     """Whether it is an approval that this person can give."""
+    void: str | None
+    """Why it could not run if they gave it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +136,8 @@ class Thread:
         try:
             if action.phase == "pending_approval" and (why := self._ledger.why_not(action, name, groups)):
                 raise RunError(why)
+            if approved and action.phase == "pending_approval" and (void := await self._why_void(action)):
+                raise RunError(f"This can no longer run. {void}")
             if approved:
                 await self._ledger.approve(
                     wait_id, approver_id=name, groups=groups, reason=reason, inputs=inputs
@@ -196,12 +201,19 @@ class Thread:
         waits = []
         for call in state.open_calls.values() if state.status == "waiting" and status != "stopped" else ():
             for pending in await pending_behind(self._ledger, run_id, call.action_id):
-                action = await self._ledger.get(pending.action_id)
-                may_decide = pending.kind == "approval" and self._may_sign(action)
-                waits.append(
-                    Wait(pending=pending, action=action, call_id=call.action_id, may_decide=may_decide)
-                )
+                waits.append(await self._wait(pending, call.action_id))
         return OpenRun(state=state, status=status, waits=waits, error=self._worker.error_of(state))
+
+    async def _wait(self, pending: Pending, call_id: str) -> Wait:
+        action = await self._ledger.get(pending.action_id)
+        is_theirs = pending.kind == "approval" and self._may_sign(action)
+        void = await self._why_void(action) if is_theirs else None
+        return Wait(
+            pending=pending, action=action, call_id=call_id, may_decide=is_theirs and not void, void=void
+        )
+
+    async def _why_void(self, action: Action) -> str | None:
+        return await why_void(self._worker.runner.blueprint, self.runs, action)
 
     def _may_sign(self, action: Action) -> bool:
         has_signed = any(signature.by == self.person.name for signature in action.signatures)

@@ -90,6 +90,8 @@ def heading_of(wait: Wait) -> str:
             return "Somebody has to check whether this happened"
         case "suspended":
             return "This cannot go on yet"
+    if wait.void:
+        return "This can no longer run"
     if wait.may_decide:
         return "Do you approve this?"
     approvers = [name.removeprefix("group:") for name in (decision and decision.approvers) or ()]
@@ -99,6 +101,8 @@ def heading_of(wait: Wait) -> str:
 def reason_of(wait: Wait) -> str:
     """Return why it waits. The default gate's reason ends in advice for the agent's author."""
     pending = wait.pending
+    if wait.void:
+        return wait.void
     if pending.kind == "approval" and pending.rule == DEFAULT_RULE and ". " in pending.reason:
         return pending.reason.partition(". ")[0] + "."
     return "" if pending.kind == "question" else pending.reason

@@ -17,7 +17,7 @@ from handrail._journal.state import RunState
 from handrail._run.lineage import Lineage
 from handrail._run.runs import Runs
 from handrail._run.undo import UndoResult, plan_undo
-from handrail._run.voided import voided
+from handrail._run.voided import why_void
 from handrail_action_kernel import Action, Ledger, Listed, StoreError
 
 CUT_OFF = "inbox-cut-off"
@@ -101,13 +101,13 @@ class Steward:
             if run and run.phase in _ENDED:
                 return "Its run has ended."
         root = await self._root_served(action)
-        if root is None or action.undoes:
+        if root is None:
             return None
-        # If the agent's servers are out of reach, the run itself finds out later.
-        with anyio.move_on_after(_ASK_SECONDS), contextlib.suppress(HandrailError):
-            calls = await voided(runner_of(self.agent_for(root)).blueprint, self._runs, root)
-            return next((each.reason for each in calls if each.action.id == action.id), None)
-        return None
+        try:
+            blueprint = runner_of(self.agent_for(root)).blueprint
+        except HandrailError:  # The model that it began with cannot be had here.
+            return None
+        return await why_void(blueprint, self._runs, action)
 
     async def judge_of(self, action: Action) -> Ledger:
         """Return what can best say if an edit will pass: the agent's own tool and gates, else the record."""
