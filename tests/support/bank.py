@@ -29,6 +29,7 @@ class _Teller(BaseHTTPRequestHandler):
             self.connection.close()
         elif fault != "hangs up":
             self.send_response(int(fault) if fault.isdigit() else 200)
+            self.send_header("Location", self.server.url("refused", name))
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", "100" if fault == "half a reply" else "2")
             self.end_headers()

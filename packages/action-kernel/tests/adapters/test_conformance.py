@@ -1,16 +1,22 @@
 """The same promises, under the same policy, in each of the five hosts."""
 
+import asyncio
+import math
+import subprocess
+import threading
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module
 from typing import Annotated
 
 import anyio
 import pytest
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
-from handrail_action_kernel import Ledger
-from support.hosts import Shop
+from handrail_action_kernel import Ledger, PhaseError
+from support.hosts import GATE, Shop
+from support.ledger import sql
 
 pytestmark = pytest.mark.anyio
 
@@ -356,3 +362,79 @@ async def test_an_edit_in_the_host_that_must_ask_again_runs_once_approved(host, 
     await shop.approve()
     assert '{"amount": 700}' in (await host.resume(shop, run)).told
     assert shop.refunds == [700]
+
+
+@in_process
+async def test_a_call_that_is_resumed_after_pruning_is_not_run_and_the_run_goes_on(host, shop):
+    shop.user = "ann"
+    run = await host.start(shop, {"amount": 500})
+    await shop.approve()
+    await host.resume(shop, run)
+    subprocess.run([GATE, "prune", "--older-than", "0s", "--store", shop.store], check=True)
+    assert "Not run again" in (await host.resume(shop, run)).told
+    assert (shop.refunds, await shop.phases()) == ([500], [])
+
+
+@in_process
+async def test_an_approver_edits_an_aliased_parameter_under_the_name_that_was_shown(host, shop):
+    def refund(amount: Annotated[int, Field(alias="sum")]) -> str:
+        """Give money back."""
+        return f"Paid {amount}"
+
+    class Refund(BaseModel):
+        amount: int = Field(alias="sum")
+
+    shop.refund = refund
+    if host.__name__.endswith("langchain"):  # It reads no alias from a signature.
+        shop.refund = import_module("langchain.tools").tool(refund, args_schema=Refund)
+    run = await host.start(shop, {"sum": 500})
+    await shop.approve(inputs={"amount": 200})
+    assert "Paid 200" in (await host.resume(shop, run)).told
+
+
+@in_process
+async def test_a_lazy_iterable_and_an_infinite_default_reach_the_tool(host, shop):
+    def refund(amount: int, lines: Iterable[int], most: float = math.inf) -> str:
+        """Give money back."""
+        return f"{list(lines)} up to {most}"
+
+    shop.refund = refund
+    assert (await host.start(shop, {"amount": 5, "lines": [1, 2]})).told == "[1, 2] up to inf"
+
+
+@in_process
+async def test_a_plain_tool_whose_run_is_cancelled_is_followed_to_its_end(host, shop):
+    started, reply = threading.Event(), threading.Event()
+
+    def refund(amount: int) -> str:
+        """Give money back."""
+        started.set()
+        reply.wait(30)
+        return "Receipt 77"
+
+    shop.refund = refund
+    run = asyncio.create_task(host.start(shop, {"amount": 5}))
+    await asyncio.to_thread(started.wait, 30)
+    run.cancel()
+    async with Ledger(shop.store) as ledger:
+        while not (pending := await ledger.pending()):
+            await anyio.sleep(0.01)
+        with pytest.raises(PhaseError, match="still runs"):
+            await ledger.settle(pending[0].id, happened=False, by="ops")
+        reply.set()
+        assert "Receipt 77" in str((await ledger.wait(pending[0].id, timeout=30)).observation.payload)
+    await asyncio.wait([run])
+
+
+@pytest.mark.parametrize("host", ["pydantic_ai", "langchain"], indirect=True)
+async def test_a_secret_in_an_edit_in_the_host_is_in_no_record(host, shop):
+    def refund(amount: int, pin: SecretStr) -> str:
+        """Give money back."""
+        return pin.get_secret_value()[::-1]
+
+    shop.refund, shop.user = refund, "ann"
+    run = await host.start(shop, {"amount": 500, "pin": "first"})
+    run = await host.resume(shop, run, arguments={"amount": 700, "pin": "swordfish"})
+    await shop.approve()
+    assert "hsifdrows" in (await host.resume(shop, run)).told
+    assert "swordfish" not in str(sql(shop.store, "SELECT value FROM handrail_records"))

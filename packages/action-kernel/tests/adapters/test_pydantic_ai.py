@@ -3,7 +3,6 @@
 import threading
 import uuid
 from datetime import date
-from typing import Annotated
 
 import anyio
 import pytest
@@ -199,13 +198,3 @@ async def test_a_plain_tool_that_outlives_the_hosts_time_out_is_followed_to_its_
             await ledger.settle(action.id, happened=False, by="ops")
         reply.set()
         assert (await ledger.wait(action.id, timeout=30)).observation.payload == "Receipt 77"
-
-
-async def test_an_approver_edits_an_aliased_parameter_under_the_name_that_was_shown(shop):
-    def refund(amount: Annotated[int, Field(alias="sum")]) -> str:
-        return f"Paid {amount}"
-
-    clerk = agent(shop, [refund], ("refund", {"sum": 500}))
-    paused = await clerk.run("Go")
-    await shop.approve(inputs={"amount": 200})
-    assert "Paid 200" in (await resume(clerk, paused)).output

@@ -5,6 +5,7 @@ import inspect
 import socket
 import subprocess
 import sys
+import threading
 from uuid import uuid4
 
 import anyio.to_thread
@@ -223,6 +224,48 @@ async def test_an_sdk_that_retried_by_itself_proves_nothing(bank):
             client.post("/pay", body={}, cast_to=object)
 
     assert await phases(paying(pay), 2) == ["failed", "pending_approval"]
+
+
+@pytest.mark.parametrize("client", ["urllib", "requests", "aiohttp"])
+async def test_a_refusal_after_a_redirect_proves_nothing(bank, client):
+    name = uuid4().hex
+    pay = paying(sender(CLIENTS[client], bank.url("303", name)))
+    assert (await phases(pay, 2), bank.times_paid(name)) == (["failed", "pending_approval"], 1)
+
+
+def with_urllib3s_retries(url):
+    import urllib3
+
+    urllib3.PoolManager().request("PUT", url, body=b"{}")
+
+
+def with_tenacity(url):
+    import tenacity
+
+    tenacity.Retrying(stop=tenacity.stop_after_attempt(2))(CLIENTS["httpx"], url, 30)
+
+
+@pytest.mark.parametrize("client", [with_urllib3s_retries, with_tenacity])
+async def test_a_refused_retry_does_not_hide_the_try_that_got_through(client):
+    listener = socket.create_server(("127.0.0.1", 0))
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}/pay"
+
+    def take_it_and_die():
+        with listener.accept()[0] as connection, listener:
+            connection.recv(1)
+
+    threading.Thread(target=take_it_and_die, daemon=True).start()
+    assert await phases(paying(lambda: client(url)), 2) == ["failed", "pending_approval"]
+
+
+async def test_retries_that_were_all_refused_are_a_sure_failure(bank):
+    assert await phases(paying(lambda: with_urllib3s_retries(bank.url("refused", "never")))) == ["failed"] * 3
+
+
+async def test_a_strange_error_proves_nothing_by_its_name():
+    class ConnectError(Exception): ...
+
+    assert await phases(paying(raising(ConnectError())), 2) == ["failed", "pending_approval"]
 
 
 SCRIPT = """

@@ -28,6 +28,8 @@ def freeze(value: Any, secrets: list[Any]) -> str:
             dataclasses.is_dataclass(item) and not isinstance(item, type)
         ):
             return fields_of(item)
+        if type(item).__name__ == "ValidatorIterator":  # To record it would leave nothing for the tool.
+            raise TypeError("an Iterable that can be read only once. Declare it as a list")
         return _jsonable(item)
 
     try:
@@ -67,11 +69,12 @@ def fields_of(item: Any) -> Any:
     declared = getattr(type(item), "__pydantic_fields__", None)
     if declared is None:
         return {field.name: getattr(item, field.name) for field in dataclasses.fields(item) if field.init}
-    values = {_input_name(name, field): getattr(item, name) for name, field in declared.items()}
+    values = {input_name(name, field): getattr(item, name) for name, field in declared.items()}
     return {**(getattr(item, "__pydantic_extra__", None) or {}), **values}
 
 
-def _input_name(name: str, field: Any) -> str:
+def input_name(name: str, field: Any) -> str:
+    """The name under which a model takes its field."""
     alias = field.validation_alias
     if alias is None or isinstance(alias, str):
         return alias or name

@@ -9,6 +9,9 @@ import errno
 import re
 import traceback
 from collections.abc import Iterable, Iterator
+from functools import reduce
+from itertools import takewhile
+from types import FrameType
 from typing import Any, Literal
 
 from .._actions.secrets import error_text
@@ -23,14 +26,14 @@ Finding = Literal["unknown", "partial", "nothing"]
 _CLIENTS = re.compile(
     r"(socket|ssl|http|urllib3?|smtplib|ftplib|imaplib|xmlrpc|asyncio|contextlib|anyio|requests|httpx\d*"
     r"|httpcore\d*|aiohttp|aiohappyeyeballs|openai|anthropic|stripe|botocore|google|grpc|redis|pymongo"
-    r"|psycopg\w*|asyncpg|pg8000|pymysql|MySQLdb|mysql|sqlalchemy|django\.db)(\.|$)"
+    r"|psycopg\w*|asyncpg|pg8000|pymysql|MySQLdb|mysql|sqlalchemy|django\.db|azure|elastic_transport)(\.|$)"
 )
 _CONNECTING = frozenset(
     {"connect", "_connect", "create_connection", "open_connection", "getaddrinfo", "do_handshake"}
     | {"_create_connection", "_new_conn"}
 )
 _NOT_SENT = re.compile(
-    r"Connect(Error|Timeout(Error)?)|ConnectionTimeout(Error)?|ConnectionRefusedError|PoolTimeout|gaierror"
+    r"Connect(Error|Timeout(Error)?)|ConnectionTimeoutError|PoolTimeout|gaierror"
     r"|NewConnectionError|ClientConnectorError|EndpointConnectionError|ServerSelectionTimeoutError"
     r"|SSLCertVerificationError|UnsupportedProtocol|InvalidURL|MissingSchema|InvalidSchema"
 )
@@ -40,6 +43,21 @@ _CUT_OFF = re.compile(
     r"|^(Read|Write|Network|Protocol|RemoteProtocol|ClientPayload|ChunkedEncoding)Error$"
     r"|IncompleteRead|BadStatusLine"
 )
+# An error does not tell that a retry or a redirect came before it, but the client's loop does. For each
+# module with such a loop: the variable that shows it, and the value that this has during the first request.
+_LOOPS = {
+    "aiohttp.client": ("history", []),
+    "botocore.endpoint": ("attempts", 1),
+    "httpx._client": ("history", []),
+    "httpx2._client": ("history", []),
+    "redis.asyncio.retry": ("failures", 1),
+    "redis.retry": ("failures", 1),
+    "requests.sessions": ("hist", []),
+    "stripe._http_client": ("num_retries", 0),
+    "tenacity": ("retry_state.attempt_number", 1),
+    "tenacity.asyncio": ("retry_state.attempt_number", 1),
+    "urllib.request": ("newurl", None),
+}
 _LOST_ERRNOS = (errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENOTCONN)
 _GATEWAY_STATUSES = (502, 504, 520, 524)  # The last two are Cloudflare's forms of the first two.
 _MYSQL_NOT_SENT, _MYSQL_LOST = (2002, 2003, 2005), (2006, 2013, 2055)
@@ -87,11 +105,12 @@ def _judge(error: BaseException, tool: Tool, seen: set[int]) -> Finding:
         return "partial" if doubtful or isinstance(error, PartlyFailed) else "nothing"
     if "unknown" in before.values() or any(isinstance(each, tool.unknown_on) for each in failure):
         return "unknown"
-    if any(_proves_not_sent(each) or isinstance(each, tool.failed_on) for each in failure):
-        return "partial" if any(map(_was_a_retry, failure)) else "nothing"
-    if any(map(_is_cut_off, failure)):
+    not_sent = any(_proves_not_sent(each) or isinstance(each, tool.failed_on) for each in failure)
+    if not not_sent and any(map(_is_cut_off, failure)):
         return "unknown"
-    return before.get(id(error.__cause__), "partial")
+    if not_sent or before.get(id(error.__cause__)) == "nothing":
+        return "partial" if any(map(_followed_a_request, failure)) else "nothing"
+    return "partial"
 
 
 def _worst(findings: list[Finding]) -> Finding:
@@ -107,7 +126,7 @@ def _same_failure(error: BaseException, seen: set[int]) -> tuple[list[BaseExcept
             if id(inner) in seen:
                 continue
             seen.add(id(inner))
-            catcher = inner.__traceback__.tb_frame.f_globals.get("__name__") if inner.__traceback__ else None
+            catcher = _module(inner.__traceback__.tb_frame) if inner.__traceback__ else None
             # The system's own errors wrap nothing. What one was raised beside came before it.
             is_beside = type(outer).__module__ in ("builtins", "socket") and inner is not outer.__cause__
             if is_beside or isinstance(error, ToolError) or isinstance(inner, BaseExceptionGroup):
@@ -120,32 +139,51 @@ def _same_failure(error: BaseException, seen: set[int]) -> tuple[list[BaseExcept
 
 
 def _links(error: BaseException) -> Iterator[BaseException]:
-    for inner in (error.__cause__, error.__context__, _attribute(error, "reason"), *error.args):
+    wrapped = _attribute(error, "reason"), _attribute(error, "inner_exception")
+    for inner in (error.__cause__, error.__context__, *wrapped, *error.args):
         if isinstance(inner, BaseException):
             yield inner
 
 
 def _proves_not_sent(error: BaseException) -> bool:
-    if isinstance(error, SandboxError) or any(map(_NOT_SENT.fullmatch, _class_names(error))):
+    # Other libraries give these names to errors that come later.
+    known = [kind for kind in type(error).__mro__ if _CLIENTS.match(kind.__module__)]
+    if any(_NOT_SENT.fullmatch(kind.__name__) for kind in known):
         return True
-    if _mysql_code(error) in _MYSQL_NOT_SENT:
+    if isinstance(error, SandboxError | ConnectionRefusedError) or _mysql_code(error) in _MYSQL_NOT_SENT:
         return True
-    if not isinstance(error, Exception):  # A cancellation says where the tool was, not what it had done.
-        return False
-    return any(
-        frame.f_code.co_name in _CONNECTING and _CLIENTS.match(frame.f_globals.get("__name__", ""))
-        for frame, _ in traceback.walk_tb(error.__traceback__)
-    )
+    if "failed to connect to all addresses" in str(_grpc(error, "details")):
+        return True
+    # A cancellation says where the tool was, not what it had done.
+    return isinstance(error, Exception) and any(map(_is_connecting, _frames(error)))
 
 
-def _was_a_retry(error: BaseException) -> bool:
-    """Whether a provider's SDK had tried before. It keeps no trace of how those tries ended."""
+def _is_connecting(frame: FrameType) -> bool:
+    return frame.f_code.co_name in _CONNECTING and bool(_CLIENTS.match(_module(frame)))
+
+
+def _followed_a_request(error: BaseException) -> bool:
+    """Whether the client may have got a request through before the one that it could not send."""
     headers = _attribute(_attribute(error, "request"), "headers")
-    return hasattr(headers, "get") and headers.get("x-stainless-retry-count", "0") != "0"
+    if hasattr(headers, "get") and headers.get("x-stainless-retry-count", "0") != "0":  # A provider's SDK.
+        return True
+    return any(map(_has_looped, takewhile(lambda frame: not _is_connecting(frame), _frames(error))))
+
+
+def _has_looped(frame: FrameType) -> bool:
+    if _module(frame) == "urllib3.connectionpool":  # It alone keeps how each try ended.
+        tries = _attribute(frame.f_locals.get("retries"), "history") or ()
+        return not all(each.error and _proves_not_sent(each.error) for each in tries)
+    if _module(frame) not in _LOOPS:
+        return False
+    variable, first = _LOOPS[_module(frame)]
+    name, *attributes = variable.split(".")
+    value = reduce(_attribute, attributes, frame.f_locals.get(name))
+    return bool(value) and value != first
 
 
 def _is_cut_off(error: BaseException) -> bool:
-    names = _class_names(error)
+    names = [kind.__name__ for kind in type(error).__mro__]
     if any(map(_CUT_OFF.search, names)) or _status(error) in _GATEWAY_STATUSES:
         return True
     if isinstance(error, OSError) and error.errno in _LOST_ERRNOS:
@@ -158,8 +196,12 @@ def _is_cut_off(error: BaseException) -> bool:
         return any(f" {status} " in str(error) for status in _GATEWAY_STATUSES)
     if library == "mcp":
         return _attribute(_attribute(error, "error"), "code") in _MCP_LOST
-    if library == "grpc" and callable(code := _attribute(error, "code")):
-        return _attribute(code(), "name") in ("DEADLINE_EXCEEDED", "UNAVAILABLE")
+    if library == "grpc":
+        return _attribute(_grpc(error, "code"), "name") in ("DEADLINE_EXCEEDED", "UNAVAILABLE")
+    if library == "imaplib":
+        return "abort" in names
+    if isinstance(error, EOFError):
+        return any(_module(frame) == "ftplib" for frame in _frames(error))
     return _mysql_code(error) in _MYSQL_LOST
 
 
@@ -179,8 +221,17 @@ def _mysql_code(error: BaseException) -> object:
     return error.args[0] if error.args and "mysql" in type(error).__module__.lower() else None
 
 
-def _class_names(error: BaseException) -> list[str]:
-    return [kind.__name__ for kind in type(error).__mro__]
+def _grpc(error: BaseException, name: str) -> object:
+    method = _attribute(error, name) if type(error).__module__.startswith("grpc.") else None
+    return method() if callable(method) else None
+
+
+def _frames(error: BaseException) -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
 
 
 def _attribute(holder: object, name: str) -> Any:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import Any
 
-from .._actions.values import freeze
+from .._actions.values import freeze, plain_value
 from .._base.errors import DeclarationError, InputError
 from .._tools.generated import generated_names, without_generated
 from .._tools.schemas import JsonShape, Mismatch, checked
@@ -31,7 +31,7 @@ _MOST_FORMS = 100
 
 def declare(call: Call) -> Tool:
     """A foreign tool: assumed to have effects, timed only by its host, and run by the call's ``deps``."""
-    schema = json.dumps(_ANY_OBJECT if call.schema is None else call.schema, default=str)
+    schema = json.dumps(_ANY_OBJECT if call.schema is None else _by_both_names(call), default=str)
     return Tool(
         name=call.tool,
         inputs=_HostShape(schema, call),
@@ -66,10 +66,24 @@ def to_json(value: Any) -> Any:
     """Any value as JSON, so that a tool which has run is never failed for what it returned."""
     from pydantic_core import to_jsonable_python
 
-    try:
-        return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
-    except ValueError:
+    if not isinstance(value, Iterator):  # To read one would leave nothing for the host.
+        with suppress(Exception):
+            return to_jsonable_python(
+                value, bytes_mode="base64", inf_nan_mode="strings", fallback=plain_value
+            )
+    with suppress(Exception):
         return str(value)
+    return f"<{type(value).__name__}>"
+
+
+def _by_both_names(call: Call) -> Any:
+    """The call's schema, in which a parameter may have its alias or, as an approver sees it, its name."""
+    if not call.aliases:
+        return call.schema
+    offered = call.schema.get("properties", {})
+    named = {name: offered[alias] for name, alias in call.aliases.items() if alias in offered}
+    required = [name for name in call.schema.get("required", ()) if name not in call.aliases.values()]
+    return call.schema | {"properties": named | offered, "required": required}
 
 
 async def _execute(inputs: Arguments, ctx: Any) -> Any:
@@ -97,8 +111,11 @@ class _HostShape(JsonShape):
             arguments = by_schema(self.schema, json.loads(text))
             self._check(arguments.prepared)
             return arguments
+        aliases, given = self._call.aliases, json.loads(text)
+        for name in aliases.keys() & given.keys() - aliases.values():
+            given.setdefault(aliases[name], given.pop(name))
         try:
-            return checked(self._validate, json.loads(text))  # type: ignore[no-any-return]
+            return checked(self._validate, given)  # type: ignore[no-any-return]
         except Mismatch:
             raise
         except Exception:  # Some hosts do not say what is wrong. The schema may.
@@ -112,7 +129,7 @@ class _HostShape(JsonShape):
 
 @lru_cache(maxsize=1024)
 def _shape(text: str) -> JsonShape:
-    schema = json.loads(text)
+    schema = json.loads(text, parse_constant=lambda _: None)  # A default may be infinite.
     return JsonShape(schema if isinstance(schema, dict) else _ANY_OBJECT)
 
 

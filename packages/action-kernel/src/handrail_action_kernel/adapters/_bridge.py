@@ -20,7 +20,6 @@ from .._base.errors import (
     ToolError,
     ToolSuspended,
 )
-from .._base.threads import start_beside_loop
 from .._execute.runtime import Runtime
 from .._gate.callbacks import Callbacks
 from .._gate.protocol import GateLike
@@ -29,6 +28,7 @@ from .._ledger.ledger import StoreLike
 from .._policy import Policy
 from .._tools.context import ToolContext
 from .._tools.failures import what_happened
+from .._tools.proposal import as_given
 from .._tools.request import Request
 from .._tools.tool import Tool
 from ._arguments import declare, to_json
@@ -144,6 +144,12 @@ class Bridge:
         shown = await self.identities.shown(call_id)
         return await self.kernel.latest(shown.action) if shown else None
 
+    async def given(self, call: Call) -> Any:
+        """The arguments with which a call that has waited was last made."""
+        shown = await self.identities.shown(call.id)
+        first = shown and shown.key and await self.kernel._histories.find(action_id(shown.key, call.user_id))
+        return as_given(first) if first else call.inputs
+
     def _counts(self, approver: str, action: Action) -> bool:
         """Somebody without a name may be the call's own user, or one who has signed already."""
         if action.phase != "pending_approval":
@@ -218,10 +224,18 @@ class _Attempt:
             _running.reset(token)
 
 
-def start_plain(work: Callable[[], Any]) -> Future[Any]:
-    """Start the running call's plain function, so that the kernel follows it if the host gives it up."""
-    thread = _running.get()[-1].ctx._thread = start_beside_loop(work)
-    return thread
+def follow(work: Callable[[], Any], record: Callable[[Any], Any] = to_json) -> Any:
+    """Run the call's plain function on this thread. If the host gives it up, the kernel still records it."""
+    ended: Future[Any] = Future()
+    ended.set_running_or_notify_cancel()
+    _running.get()[-1].ctx._thread = ended
+    try:
+        value = work()
+    except BaseException as error:
+        ended.set_exception(error)
+        raise
+    ended.set_result(record(value))
+    return value
 
 
 def enclosing_call() -> Call | None:

@@ -46,6 +46,8 @@ class Call:
     schema: Any = None
     validate: Validate | None = None
     """Without it, the tool is elsewhere, and its inputs are read and checked by ``schema``."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """For a parameter's name, which the gate shows, the other one that ``validate`` knows it by."""
     secrets: Sequence[str] = ()
     version: str | None = None
     hints: Mapping[str, Any] = field(default_factory=dict)

@@ -14,6 +14,7 @@ TWIN = (
     "Not run again: this call is identical to an earlier one in the same reply. "
     "Identical calls run only once, so the result of that one stands for both."
 )
+PRUNED = "Not run again: this call was dealt with long ago, and its record has since been removed."
 
 
 def question(action: Action) -> str:

@@ -11,7 +11,7 @@ from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from .._call import Call, digest
-from ._tools import schema_of, validate
+from ._tools import aliases_of, schema_of, validate
 
 
 def task_of(request: ToolCallRequest) -> str:
@@ -40,6 +40,7 @@ def describe(request: ToolCallRequest, *, format_1: bool) -> Call:
         session_id=None if thread is None else str(thread),
         said=[] if in_tool else [message.text for message in messages if _is_the_users(message)],
         schema=schema_of(request.tool),
+        aliases=aliases_of(request.tool),
         validate=partial(validate, request),
     )
 

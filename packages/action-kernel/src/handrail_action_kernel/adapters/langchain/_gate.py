@@ -21,10 +21,11 @@ from ..._base.errors import ToolError
 from ..._base.threads import result_of
 from ..._gate.callbacks import Callbacks
 from ..._ledger.ledger import Ledger, StoreLike
+from ..._store.errors import PrunedError
 from .._arguments import to_json
 from .._bridge import Bridge, HostTool, PolicyLike
 from .._call import Outcome
-from .._words import TWIN, message
+from .._words import PRUNED, TWIN, message
 from ._calls import describe, has_earlier_twin, task_of
 from ._interrupts import Interrupts, asked_in_format_1
 from ._tools import OneRun, Prepared
@@ -61,7 +62,7 @@ class HandrailGate(AgentMiddleware[Any, Any]):
     ) -> Result:
         """``wrap_tool_call``, for a graph that is invoked with ``await``."""
         if has_earlier_twin(request):
-            return ToolMessage(TWIN, tool_call_id=request.tool_call["id"], name=request.tool_call["name"])
+            return _answer(request, content=TWIN)
         run = OneRun()
 
         async def execute(prepared: Prepared) -> Result | ParentCommand:
@@ -73,7 +74,10 @@ class HandrailGate(AgentMiddleware[Any, Any]):
         tool = HostTool(
             execute=execute, record=partial(_record, run), refusals=(ToolException,), pauses=(GraphBubbleUp,)
         )
-        outcome = await self._until_answered(request, tool)
+        try:
+            outcome = await self._until_answered(request, tool)
+        except PrunedError:
+            return _answer(request, content=PRUNED, status="error")
         if outcome.error:
             raise outcome.error
         if outcome.ran and outcome.action.phase != "unknown":
@@ -89,21 +93,23 @@ class HandrailGate(AgentMiddleware[Any, Any]):
         bridge, store, task = self._bridge, self.ledger.store, task_of(request)
         call = await bridge.identify(describe(request, format_1=await asked_in_format_1(store, task)))
         interrupts = await Interrupts.load(store, call, request.tool_call["id"], task)
+        call = await interrupts.as_edited(bridge)
         while True:
-            call = replace(call, inputs=interrupts.edited) if interrupts.edited is not None else call
             approver = None
             if waited := await interrupts.outstanding(bridge):
                 answer = await interrupts.take(waited)
                 by = answer.get("approver_id") or bridge.unnamed
                 if answer.get("type") == "edit":
-                    continue
+                    call = replace(call, inputs=answer["edited_action"]["args"])
+                    await bridge.decide(call)
+                await interrupts.close(answer)
                 if answer.get("type") == "approve":
                     approver = by
                 elif answer.get("type") == "reject":
                     await bridge.refuse(call.id, by, answer.get("message"))
             outcome = await bridge.run(call, tool, approved_by=approver)
             if outcome.action.phase != "pending_approval":
-                return replace(outcome, edited=interrupts.edited is not None)
+                return replace(outcome, edited=interrupts.edited)
             await interrupts.open()
 
 
@@ -127,15 +133,18 @@ def _record(run: OneRun, result: Any) -> Any:
     return {"command": data.hex(), "encoding": kind, "parent": jump}
 
 
+def _answer(request: ToolCallRequest, **fields: Any) -> ToolMessage:
+    return ToolMessage(tool_call_id=request.tool_call["id"], name=request.tool_call["name"], **fields)
+
+
 def _replay(outcome: Outcome, request: ToolCallRequest) -> Any:
     action = outcome.action
-    names: dict[str, Any] = {"tool_call_id": request.tool_call["id"], "name": request.tool_call["name"]}
     if not (action.has_result and action.observation):
         status = "success" if action.phase == "completed" else "error"
-        return ToolMessage(message(action), status=status, **names)
+        return _answer(request, content=message(action), status=status)
     payload = action.observation.payload
     if "command" not in payload:
-        return _noted(ToolMessage(**payload, **names), outcome.note, request)
+        return _noted(_answer(request, **payload), outcome.note, request)
     command = JsonPlusSerializer().loads_typed((payload["encoding"], bytes.fromhex(payload["command"])))
     return _noted(ParentCommand(command) if payload["parent"] else command, outcome.note, request)
 

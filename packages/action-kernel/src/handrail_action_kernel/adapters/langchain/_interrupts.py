@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from langgraph.errors import GraphInterrupt
@@ -41,8 +42,15 @@ class Interrupts:
         return cls(store, call, tool_call_id, state)
 
     @property
-    def edited(self) -> Any:
-        return self._state["edited"]
+    def edited(self) -> bool:
+        return self._state["edited"] is not None
+
+    async def as_edited(self, bridge: Bridge) -> Call:
+        """The call with the arguments of an edit. They may be secret, so only the ledger has them."""
+        if not self.edited:
+            return self._call
+        kept = self._state["edited"]  # Store format 1 has the arguments themselves.
+        return replace(self._call, inputs=await bridge.given(self._call) if kept is True else kept)
 
     async def open(self) -> None:
         await self._save(open=True)
@@ -69,12 +77,12 @@ class Interrupts:
         except GraphInterrupt:
             if action.phase == "pending_approval":
                 raise
-            await self._save(open=False)
             return {}
-        answer = {} if shared else _read_answer(value)
-        edited = answer["edited_action"]["args"] if answer.get("type") == "edit" else self.edited
-        await self._save(answered=self._state["answered"] + 1, open=False, edited=edited)
-        return answer
+        self._state["answered"] += 1
+        return {} if shared else _read_answer(value)
+
+    async def close(self, answer: dict[str, Any]) -> None:
+        await self._save(open=False, edited=True if answer.get("type") == "edit" else self._state["edited"])
 
     async def _save(self, **changes: Any) -> None:
         self._state |= changes

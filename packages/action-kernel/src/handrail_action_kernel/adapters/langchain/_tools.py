@@ -6,10 +6,11 @@ LangChain validates inside ``run`` and has no public way to do it before. Hence 
 from __future__ import annotations
 
 import copy
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
@@ -17,9 +18,11 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.prebuilt import ToolNode
 from pydantic import BaseModel
 
+from ..._actions.values import input_name
 from ..._base.errors import DeclarationError
 from ..._tools.schemas import TypeShape
-from .._arguments import by_schema, validated
+from .._arguments import by_schema, to_json, validated
+from .._bridge import follow
 from .._call import Arguments
 
 _INJECTOR = ToolNode([])
@@ -40,6 +43,15 @@ def schema_of(tool: BaseTool | None) -> Any:
     """The JSON Schema of the tool's inputs, if it has one."""
     schema = tool.tool_call_schema if tool and tool.args_schema else None
     return _model_schema(schema) if isinstance(schema, type) else schema
+
+
+def aliases_of(tool: BaseTool | None) -> dict[str, str]:
+    """The parameters that the tool's validation takes only under an alias."""
+    model = tool.args_schema if tool else None
+    if not (isinstance(model, type) and issubclass(model, BaseModel)):
+        return {}
+    names = {name: input_name(name, field) for name, field in model.model_fields.items()}
+    return {name: alias for name, alias in names.items() if alias != name}
 
 
 @lru_cache(maxsize=1024)
@@ -65,6 +77,12 @@ def validate(request: ToolCallRequest, sent: dict[str, Any]) -> Arguments:
     injected = {name for name, value in given["args"].items() if value is not sent.get(name, ...)}
     own = {name: value for name, value in values.items() if name not in injected}
     return validated(own, sent, Prepared(sent, args, kwargs))
+
+
+def _as_message(value: Any) -> dict[str, Any]:
+    """A function's late value, as the ledger keeps the message that its node would have made of it."""
+    data = to_json(value)
+    return {"content": data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)}
 
 
 class OneRun:
@@ -93,7 +111,7 @@ class OneRun:
         @wraps(tool._run)
         def run(*args: Any, **kwargs: Any) -> Any:
             with self._once():
-                return tool._run(*args, **kwargs)
+                return follow(partial(tool._run, *args, **kwargs), _as_message)
 
         @wraps(tool._arun)
         async def arun(*args: Any, **kwargs: Any) -> Any:
@@ -101,7 +119,9 @@ class OneRun:
                 return await tool._arun(*args, **kwargs)
 
         held = copy.copy(tool)  # The tool's own methods run, so it keeps any state that it has.
-        vars(held).update(_to_args_and_kwargs=arguments, _run=run, _arun=arun)
+        vars(held).update(_to_args_and_kwargs=arguments, _run=run)
+        if type(tool)._arun is not BaseTool._arun:  # That one only hands `_run` to a thread.
+            vars(held).update(_arun=arun)
         return held
 
     @contextmanager

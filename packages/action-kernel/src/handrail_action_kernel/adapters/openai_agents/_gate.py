@@ -23,7 +23,7 @@ from ..._gate.callbacks import Callbacks
 from ..._ledger.ledger import Ledger, StoreLike
 from .._bridge import Bridge, PolicyLike, enclosing_call
 from .._call import Call, digest
-from .._words import message
+from .._words import PRUNED, message
 from . import _sdk
 from ._tools import GatedTool, parse
 
@@ -87,8 +87,11 @@ class HandrailGate:
         self._names(ctx, context)
         answered = True
         for item in state.get_interruptions():
-            actions = await self._actions_for(item, ctx)
-            if not actions and (unread := self._unread(item)):
+            waited = await self._calls_behind(item, ctx)
+            actions = [action for id in waited if (action := await self._bridge.shown(id))]
+            if waited and not actions:
+                state.reject(item, rejection_message=PRUNED)
+            elif not actions and (unread := self._unread(item)):
                 if item.call_id not in _sdk.call_ids(ctx):  # A sub-agent's meets the gate later.
                     state.approve(item)
                     continue
@@ -103,12 +106,12 @@ class HandrailGate:
                 state.approve(item)
         return answered
 
-    async def _actions_for(self, item: ToolApprovalItem, ctx: RunContextWrapper[Any]) -> list[Action]:
-        """A paused call's action. There are several if sub-agents of one name gave calls the same id."""
-        call = self._place(item.agent, ctx, item.call_id or "")
-        others = await self._bridge.identities.by_alias(call.alias or "")
+    async def _calls_behind(self, item: ToolApprovalItem, ctx: RunContextWrapper[Any]) -> list[str]:
+        """A paused call's id, if the gate asked. Sub-agents that share a name may have several."""
+        identities, call = self._bridge.identities, self._place(item.agent, ctx, item.call_id or "")
+        others = await identities.by_alias(call.alias or "")
         ids = {call.id, *(shown.call for shown in others if shown.call)}
-        return [action for id in sorted(ids) if (action := await self._bridge.shown(id))]
+        return [id for id in sorted(ids) if await identities.shown(id)]
 
     def _unread(self, item: ToolApprovalItem) -> GatedTool | None:
         """The tool of a call that the SDK paused without asking us, as its arguments are empty or broken."""

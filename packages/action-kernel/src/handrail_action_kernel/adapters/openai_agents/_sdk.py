@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 import inspect
 import json
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
 
@@ -21,7 +22,9 @@ from agents import (
 )
 from agents.tool_context import ToolContext
 
+from ..._base.threads import is_async
 from .._arguments import validated
+from .._bridge import follow
 from .._call import Arguments
 
 _MARK = "handrail:"
@@ -137,11 +140,14 @@ def is_validated(tool: FunctionTool) -> bool:
 def validate(tool: FunctionTool, sent: dict[str, Any]) -> Arguments:
     """What the function of a ``function_tool`` would get."""
     prepared = _preparer(tool)(json.dumps(sent), tool.name)
-    signature = inspect.signature(tool.__wrapped__)
-    parameters = list(signature.parameters.values())
-    takes_context = len(parameters) > len(tool.params_json_schema.get("properties", ()))
-    bound = signature.replace(parameters=parameters[takes_context:]).bind(*prepared.args, **prepared.kwargs)
+    bound = _signature(tool)[0].bind(*prepared.args, **prepared.kwargs)
     return validated(bound.arguments, sent, prepared)
+
+
+def aliases(tool: FunctionTool) -> dict[str, str]:
+    """The parameters of a ``function_tool`` that the model knows by another name."""
+    names = zip(_signature(tool)[0].parameters, tool.params_json_schema.get("properties", ()), strict=False)
+    return {name: alias for name, alias in names if name != alias}
 
 
 async def invoke(tool: FunctionTool, ctx: ToolContext[Any], prepared: Any, sent: str) -> Any:
@@ -149,8 +155,19 @@ async def invoke(tool: FunctionTool, ctx: ToolContext[Any], prepared: Any, sent:
     if isinstance(prepared, dict):
         is_as_sent = json.dumps(prepared) == json.dumps(json.loads(sent or "{}"))
         return await tool.on_invoke_tool(ctx, sent if is_as_sent else json.dumps(prepared))
+    if not is_async(tool.__wrapped__) and not tool.output_json_schema:
+        # As the SDK runs a plain function, but in sight of the kernel if the run is cancelled.
+        args = [ctx, *prepared.args] if _signature(tool)[1] else prepared.args
+        return await asyncio.to_thread(follow, partial(tool.__wrapped__, *args, **prepared.kwargs))
     ctx._function_tool_arguments = prepared
     return await tool.on_invoke_tool(ctx, prepared.arguments)
+
+
+def _signature(tool: FunctionTool) -> tuple[inspect.Signature, bool]:
+    """The parameters that the model fills, and whether the context comes before them."""
+    parameters = list(inspect.signature(tool.__wrapped__).parameters.values())
+    takes_context = len(parameters) > len(tool.params_json_schema.get("properties", ()))
+    return inspect.Signature(parameters[takes_context:]), takes_context
 
 
 def _preparer(tool: FunctionTool) -> Any:

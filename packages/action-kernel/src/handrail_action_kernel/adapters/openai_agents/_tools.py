@@ -6,6 +6,7 @@ import copy
 import inspect
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -21,11 +22,12 @@ from agents.tool_context import ToolContext
 
 from ..._actions.words import CUT_OFF
 from ..._base.errors import ToolSuspended
+from ..._store.errors import PrunedError
 from ..._tools.failures import PartlyFailed
 from .._arguments import by_schema, to_json
 from .._bridge import Bridge, HostTool
 from .._call import Call, Outcome, Validate, digest
-from .._words import TWIN, message
+from .._words import PRUNED, TWIN, message
 from . import _sdk, _servers
 
 Place = Callable[[RunContextWrapper[Any], str], Call]
@@ -57,8 +59,9 @@ class GatedTool:
         tool = self.tool
         hints, schema = tool.mcp_annotations, tool.params_json_schema
         validate: Validate | None = None
+        aliases = {}
         if _sdk.is_validated(tool):
-            validate = partial(_sdk.validate, tool)
+            validate, aliases = partial(_sdk.validate, tool), _sdk.aliases(tool)
         elif not _sdk.mcp_server(tool):
             validate = partial(by_schema, schema)
         call = replace(
@@ -67,6 +70,7 @@ class GatedTool:
             inputs=inputs,
             schema=_as_enforced(schema) if tool.strict_json_schema else schema,
             validate=validate,
+            aliases=aliases,
             hints=hints.model_dump(by_alias=True, exclude_none=True) if hints else {},
         )
         return await self.bridge.identify(call)
@@ -80,7 +84,10 @@ class GatedTool:
     ) -> bool:
         if self._has_earlier_twin(ctx, inputs, call_id):
             return False
-        action = await self.bridge.decide(await self.describe(ctx, inputs, call_id))
+        try:
+            action = await self.bridge.decide(await self.describe(ctx, inputs, call_id))
+        except PrunedError:
+            return False
         if action.phase != "approved":
             return action.phase == "pending_approval"
         return await _sdk.asks_by_itself(self.tool, ctx, inputs, call_id)
@@ -93,7 +100,8 @@ class GatedTool:
         call = await self.describe(ctx, parse(ctx.tool_arguments), ctx.tool_call_id)
         action = await self.bridge.shown(call.id)
         if action is None and ctx.is_tool_approved(self.tool.qualified_name, ctx.tool_call_id) is None:
-            action = await self.bridge.decide(call)
+            with suppress(PrunedError):
+                action = await self.bridge.decide(call)
         if action and action.phase in ("rejected", "expired", "failed", "unknown"):
             return ToolGuardrailFunctionOutput.reject_content(message(action))
         return ToolGuardrailFunctionOutput.allow()
@@ -115,7 +123,10 @@ class GatedTool:
             return await _servers.outcome_of(_sdk.invoke(_sdk.raising(self.tool), ctx, prepared, arguments))
 
         tool = HostTool(execute=execute, record=record)
-        outcome = await self.bridge.run(call, tool, approved_by=self.bridge.unnamed if approved else None)
+        try:
+            outcome = await self.bridge.run(call, tool, approved_by=self.bridge.unnamed if approved else None)
+        except PrunedError:
+            return PRUNED
         return await self._for_model(outcome, ctx)
 
     async def _for_model(self, outcome: Outcome, ctx: ToolContext[Any]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -30,12 +31,12 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from ..._actions.action import Action
 from ..._gate.callbacks import Callbacks
 from ..._ledger.ledger import Ledger, StoreLike
-from .._bridge import Bridge, HostTool, PolicyLike
+from ..._store.errors import PrunedError
+from .._bridge import Bridge, HostTool, PolicyLike, follow
 from .._call import Outcome
-from .._words import TWIN, message, question
+from .._words import PRUNED, TWIN, message, question
 from ._calls import describe, sent_part
 from ._identity import call_id_of, has_earlier_twin, made_by_model
-from ._threads import followed
 
 _AMBIGUOUS = (
     "Not run: the history has no run ids, and several conversations wait for this same call. "
@@ -129,8 +130,7 @@ class _GatedToolset(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         async def execute(arguments: dict[str, Any]) -> Any:
-            with followed(tool):
-                return await self.wrapped.call_tool(name, arguments, ctx, tool)
+            return await self.wrapped.call_tool(name, arguments, ctx, _followed(tool))
 
         if not ctx.tool_call_approved and has_earlier_twin(ctx):
             return TWIN
@@ -144,10 +144,25 @@ class _GatedToolset(WrapperToolset[Any]):
             pauses=(ApprovalRequired,),
             defers=(CallDeferred,),
         )
-        outcome = await self.bridge.run(call, host_tool, approved_by=_approver(ctx, self.bridge.unnamed))
+        try:
+            outcome = await self.bridge.run(call, host_tool, approved_by=_approver(ctx, self.bridge.unnamed))
+        except PrunedError:
+            raise ToolFailed(PRUNED) from None
         made = made_by_model(ctx, ctx.tool_call_id)
         overridden = made is not None and made.tool_name == name and made.args_as_dict() != call.sent
         return _for_model(replace(outcome, edited=ctx.tool_call_approved and overridden), call.sent)
+
+
+def _followed(tool: Any) -> Any:
+    """The tool, with a plain function made to tell the kernel how it ends."""
+    if hasattr(tool, "source_tool"):
+        return replace(tool, source_tool=_followed(tool.source_tool))
+    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    if schema is None or getattr(schema, "is_async", True):
+        return tool
+    plain = schema.function
+    schema = replace(schema, function=lambda *args, **kwargs: follow(partial(plain, *args, **kwargs)))
+    return replace(tool, call_func=schema.call)
 
 
 def _for_model(outcome: Outcome, sent: Any) -> Any:
