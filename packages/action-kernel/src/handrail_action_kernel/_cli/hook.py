@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import json
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from .._base.printable import printable_lines
+from .startup import hidden, short_lived
 
 _MAX_INPUT_BYTES = 64_000_000
 
@@ -41,22 +40,21 @@ def run(args: argparse.Namespace) -> int:
     watchdog.start()
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, lambda *_: _give_up("stopped before it could decide."))
-    gc.disable()  # The process is short, and collecting would take a tenth of its time.
     try:
-        if output := _decide(args):
+        with short_lived():
+            output = _decide(args)
+        if output:
             print(json.dumps(output), flush=True)
     except BaseException as error:
         _explain(str(error) or type(error).__name__)
         return 2
     finally:
         watchdog.cancel()
-        gc.freeze()
-        gc.enable()
     return 0
 
 
 def _decide(args: argparse.Namespace) -> dict[str, Any]:
-    with _hidden("ssl"):  # asyncio would load it for connections that it never makes here.
+    with hidden("ssl"):  # asyncio would load it for connections that it never makes here.
         import asyncio  # anyio's backend would add a sixth to the time, and a free SQLite store needs none.
 
     from .._store.location import default_store
@@ -75,20 +73,8 @@ def _decide(args: argparse.Namespace) -> dict[str, Any]:
     url = args.store or default_store()
     store = Store(url)
     # A store that is passed in stays open. SQLite's connection closes when it is dropped, without a thread.
-    with _hidden("google.protobuf"):  # The CEL engine loads it where it is installed, and works without.
+    with hidden("google.protobuf"):  # The CEL engine loads it where it is installed, and works without.
         return asyncio.run(handle(event, args.policy, store=url if store.is_shared else store))
-
-
-@contextmanager
-def _hidden(name: str) -> Iterator[None]:
-    """Keep a module that is not loaded yet from loading meanwhile."""
-    modules: dict[str, Any] = sys.modules
-    modules.setdefault(name, None)
-    try:
-        yield
-    finally:
-        if modules[name] is None:
-            del modules[name]
 
 
 def _settings(args: argparse.Namespace) -> dict[str, Any]:

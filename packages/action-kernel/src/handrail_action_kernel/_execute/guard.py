@@ -6,8 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
-from typing import Any
-from uuid import UUID
+from typing import TYPE_CHECKING, Any
 
 from .._actions.action import Action
 from .._actions.errors import ActionNotRunError
@@ -27,7 +26,10 @@ from .._tools.signature import Signature
 from .._tools.tool import FunctionOptions, Tool
 from .runtime import Runtime
 
-PerCall = str | Callable[..., str | int | UUID | None] | None
+if TYPE_CHECKING:
+    from uuid import UUID
+
+PerCall = str | Callable[..., "str | int | UUID | None"] | None
 """Text, or a function that makes it or an id from the call's arguments, which it gets by name."""
 Submit = Callable[[Request, Runtime], Coroutine[Any, Any, tuple[Action, Job]]]
 _SCALARS = (str, int, float, bool, type(None))
@@ -128,6 +130,8 @@ def _text(option: str, source: PerCall, arguments: dict[str, Any]) -> Any:
             f"The function given as {option}= cannot take the arguments {', '.join(arguments)} ({error}). "
             "It gets them all by name, so end its parameters with **_."
         ) from error
+    from uuid import UUID  # Slow to import, for a hook.
+
     return str(made) if type(made) in (int, UUID) else made
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -50,8 +49,7 @@ def suggest(word: str, known: Collection[str], cutoff: float = 0.6) -> str | Non
     return next(iter(get_close_matches(word, known, n=1, cutoff=cutoff)), None)
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(NamedTuple):
     """A scalar's text as it was typed, a list, or a mapping. ``size`` counts what aliases repeat."""
 
     value: str | list[Node] | dict[str, Node]
@@ -218,5 +216,5 @@ def _mapping(children: list[Node]) -> dict[str, Node]:
         elif key.value in own:
             raise key.error(f"{key.value!r} is already set on line {own[key.value].line}. Keep one.")
         else:
-            own[key.value] = Node(node.value, node.path, key.line, node.quoted, node.size, node.depth)
+            own[key.value] = node._replace(line=key.line)
     return merged | own

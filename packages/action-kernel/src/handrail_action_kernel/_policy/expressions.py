@@ -132,7 +132,7 @@ class Compiler:
 
     def _check_literal(self, function: str, text: str) -> None:
         trial, advice = _LITERALS[function]
-        result = self._engine.compile(trial).eval(None, {"key": text})
+        result = self._engine.deserialize(self._checker.compile(trial).serialize()).eval(None, {"key": text})
         if result.type() == cel.Type.ERROR:
             raise ValueError(
                 f"{function} cannot read {text!r}: {result.value().partition(': ')[2]}. {advice}"

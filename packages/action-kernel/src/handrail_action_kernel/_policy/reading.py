@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from hashlib import sha256
@@ -105,9 +104,9 @@ class Reader:
 def _with_groups_joined(node: Node) -> Node:
     """To YAML, ``group: finance`` with its space is a mapping."""
     if isinstance(node.value, list):
-        return replace(node, value=[_with_groups_joined(item) for item in node.value])
+        return node._replace(value=[_with_groups_joined(item) for item in node.value])
     if isinstance(node.value, dict) and list(node.value) == ["group"]:
-        return replace(node, value=GROUP + node.value["group"].text("'group'"))
+        return node._replace(value=GROUP + node.value["group"].text("'group'"))
     return node
 
 

@@ -11,12 +11,9 @@ from unicodedata import category
 
 _WIDTH = 8
 # Marks that make one token of what stands on both sides, as in an address, a path or a number.
-_JOINED_BEFORE = re.compile(r"(?:[-./\\@+~]|\w['’%=&?#*!$^|]+)\Z")
-_JOINED_AFTER = re.compile(r"(?!['’]s\b)[-./\\@+~'’%=&?#*!$^|:]+\w")
-_DIGITS_BEFORE = re.compile(r"\d[,:]\Z")
-_DIGITS_AFTER = re.compile(r",\d")
-_UNSPACED = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"  # Too slow to compile at import.
-
+_JOINED_BEFORE = r"(?:[-./\\@+~]|\w['’%=&?#*!$^|]+)\Z"
+_JOINED_AFTER = r"(?!['’]s\b)[-./\\@+~'’%=&?#*!$^|:]+\w"
+_UNSPACED = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 
 _hearing: ContextVar[tuple[Sequence[str], dict[Any, bool]]] = ContextVar("hearing")
 
@@ -62,10 +59,10 @@ def _stands_in(text: str, message: str) -> bool:
         if not (
             _is_in_word(before[-1:])
             or _is_in_word(after[:1])
-            or _JOINED_BEFORE.search(before)
-            or _JOINED_AFTER.match(after)
-            or (text[0].isdigit() and _DIGITS_BEFORE.search(before))
-            or (text[-1].isdigit() and _DIGITS_AFTER.match(after))
+            or re.search(_JOINED_BEFORE, before)
+            or re.match(_JOINED_AFTER, after)
+            or (text[0].isdigit() and re.search(r"\d[,:]\Z", before))
+            or (text[-1].isdigit() and re.match(r",\d", after))
         ):
             return True
         start = message.find(text, start + 1)

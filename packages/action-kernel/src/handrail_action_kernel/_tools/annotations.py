@@ -6,8 +6,6 @@ import typing
 from types import GenericAlias, UnionType
 from typing import Annotated, Any, NotRequired, Required, Union
 
-import typing_extensions
-
 
 def for_pydantic(annotation: Any, made: dict[type, type] | None = None) -> Any:
     """``annotation`` with ``Annotated`` text as a description, and a ``TypedDict`` fit for Python 3.11."""
@@ -36,6 +34,8 @@ def _described(notes: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _typed_dict(original: Any, made: dict[type, type]) -> type:
+    import typing_extensions
+
     # Its fields are filled in afterwards, since one of them may be of this very type.
     copy = made[original] = typing_extensions.TypedDict(original.__name__, {})  # type: ignore[operator]
     fields = {}

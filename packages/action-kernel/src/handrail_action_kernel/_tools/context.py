@@ -7,11 +7,17 @@ from concurrent.futures import Future
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack
 
-from typing_extensions import TypeVar
-
 from .commands import CommandResult
 
-Deps = TypeVar("Deps", default=Any, covariant=True)
+if TYPE_CHECKING:  # Only a type checker reads the default, and typing_extensions is slow to import.
+    from typing_extensions import TypeVar
+
+    Deps = TypeVar("Deps", default=Any, covariant=True)
+else:
+    from typing import TypeVar
+
+    Deps = TypeVar("Deps", covariant=True)
+
 StrPath = str | PathLike[str]
 
 

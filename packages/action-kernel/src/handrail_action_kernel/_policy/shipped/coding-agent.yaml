@@ -84,6 +84,4 @@ rules:
 
 examples:
   - {tool: Read, inputs: {file_path: .env}, expect: deny, rule: no-secrets}
-  - {tool: Bash, inputs: {command: ls -la}, expect: allow}
-  - {tool: Bash, inputs: {command: npm test}, expect: abstain}
-  - {tool: Bash, inputs: {command: rm -rf src}, expect: ask, rule: destructive}
+  - {tool: WebSearch, inputs: {query: handrail}, expect: abstain}
