@@ -8,8 +8,9 @@ import pytest
 pytest.importorskip("langchain")
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
+from langchain.agents.middleware import SummarizationMiddleware, ToolRetryMiddleware, wrap_tool_call
 from langchain.tools import ToolRuntime
+from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -272,3 +273,45 @@ def test_a_waiting_action_names_the_thread_to_resume(shop):
         graph.invoke(None, {"configurable": {"thread_id": action.run_id}})["messages"][-1].text
         == "Refund 1: 500"
     )
+
+
+class Script(GenericFakeChatModel):
+    def bind_tools(self, tools, **options):
+        return self
+
+
+def boss_of(shop, worker):
+    def delegate() -> str:
+        """Hand work to the clerk."""
+        return worker.invoke(PROMPT)["messages"][-1].text
+
+    return agent(shop, [delegate], ("delegate", {}), name="boss", checkpointer=InMemorySaver())
+
+
+async def test_a_sub_agent_that_keeps_no_checkpoints_repeats_nothing(shop):
+    boss = boss_of(shop, agent(shop, [shop.refund], *refunds(50, 500), checkpointer=False))
+    boss.invoke(PROMPT, THREAD)
+    await shop.approve()
+    assert boss.invoke(None, THREAD)["messages"][-1].text == "Refund 1: 50\nRefund 2: 500"
+    assert shop.refunds == [50, 500]
+
+
+def test_a_sub_agent_that_resumes_in_place_may_make_an_earlier_call_again(shop):
+    script = Script(messages=iter([*(calling(call) for call in refunds(50, 500, 50)), "Done"]))
+    gate = HandrailGate(shop.gate, store=shop.store)
+    boss = boss_of(shop, create_agent(script, [shop.refund], middleware=[gate]))
+    boss.invoke(PROMPT, THREAD)
+    boss.invoke(Command(resume=True), THREAD)
+    assert shop.refunds == [50, 500, 50]
+
+
+async def test_a_run_with_no_thread_stays_one_run_through_a_summary(shop):
+    script = Script(messages=iter([calling(call) for call in refunds(13, 5, 13)]))
+    summary = Script(messages=iter(["A summary"] * 3))
+    middleware = [
+        SummarizationMiddleware(summary, trigger=("messages", 3), keep=("messages", 2)),
+        ToolRetryMiddleware(max_retries=0),
+        HandrailGate(shop.gate, store=shop.store),
+    ]
+    await create_agent(script, [shop.refund], middleware=middleware).ainvoke(PROMPT)
+    assert await shop.phases() == ["failed", "completed", "pending_approval"]

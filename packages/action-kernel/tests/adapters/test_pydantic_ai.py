@@ -10,8 +10,22 @@ import pytest
 pytest.importorskip("pydantic_ai")
 
 from pydantic import BaseModel, Field, SecretStr
-from pydantic_ai import Agent, CallDeferred, DeferredToolResults, ModelRetry, Tool, ToolReturn
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    CallDeferred,
+    DeferredToolResults,
+    ModelRequest,
+    ModelResponse,
+    ModelRetry,
+    TextPart,
+    Tool,
+    ToolCallPart,
+    ToolReturn,
+    ToolReturnPart,
+)
+from pydantic_ai.capabilities import AbstractCapability, ProcessHistory
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 
 from handrail_action_kernel import DeclarationError, Ledger, PhaseError
@@ -198,3 +212,38 @@ async def test_a_plain_tool_that_outlives_the_hosts_time_out_is_followed_to_its_
             await ledger.settle(action.id, happened=False, by="ops")
         reply.set()
         assert (await ledger.wait(action.id, timeout=30)).observation.payload == "Receipt 77"
+
+
+async def test_a_result_that_comes_in_the_history_before_a_new_prompt_is_recorded(shop):
+    def refund(amount: int):
+        raise CallDeferred
+
+    clerk = agent(shop, [refund], ("refund", {"amount": 5}))
+    history = (await clerk.run("Go")).all_messages()
+    history.append(ModelRequest([ToolReturnPart("refund", "Receipt 77", "call_0")]))
+    await clerk.run("And now?", message_history=history)
+    assert await shop.phases() == ["completed"]
+
+
+async def test_a_call_id_that_comes_again_in_a_trimmed_history_is_a_new_call(shop):
+    parts = iter([*[ToolCallPart("refund", {"amount": 5}, "call_0")] * 2, TextPart("Done")])
+    script = FunctionModel(lambda messages, info: ModelResponse([next(parts)]))
+    trim = ProcessHistory(lambda messages: [ModelRequest.user_text_prompt("A summary")])
+    gate = HandrailGate(shop.gate, store=shop.store)
+    await Agent(script, tools=[shop.refund], capabilities=[trim, gate]).run("Go")
+    assert shop.refunds == [5, 5]
+
+
+async def test_a_sub_agent_that_starts_again_repeats_nothing(shop):
+    clerk = agent(shop, [shop.refund], ("refund", {"amount": 50}), ("refund", {"amount": 500}))
+
+    async def delegate() -> str:
+        if not isinstance(output := (await clerk.run("Go")).output, str):
+            raise ApprovalRequired(output.metadata["call_1"])
+        return output
+
+    boss = agent(shop, [delegate], ("delegate", {}), name="boss")
+    paused = await resume(boss, await boss.run("Go"))
+    await shop.approve()
+    assert (await resume(boss, paused)).output == "Refund 1: 50\nRefund 2: 500"
+    assert shop.refunds == [50, 500]

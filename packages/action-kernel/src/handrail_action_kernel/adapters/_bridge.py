@@ -33,7 +33,7 @@ from .._tools.request import Request
 from .._tools.tool import Tool
 from ._arguments import declare, to_json
 from ._call import Arguments, Call, Outcome
-from ._identity import Identities
+from ._identity import Identities, Restart
 
 PolicyLike = str | os.PathLike[str] | GateLike
 Errors = tuple[type[BaseException], ...]
@@ -60,6 +60,7 @@ class HostTool:
 class _Running(NamedTuple):
     call: Call
     ctx: ToolContext
+    restart: Restart
 
 
 _running: ContextVar[tuple[_Running, ...]] = ContextVar("handrail_running", default=())
@@ -87,6 +88,7 @@ class Bridge:
             call = replace(
                 call, user_id=user_id, run_id=outer.run_id, session_id=outer.session_id, said=outer.said
             )
+            call = replace(call, id=await _running.get()[-1].restart.id_of(call))
         call_id, user_id = await self.identities.identify(call.id, call.user_id)
         return replace(call, id=call_id, user_id=user_id)
 
@@ -106,7 +108,7 @@ class Bridge:
         if tool.defers and (deferred := await self._deferred(call.id)):
             return Outcome(deferred)
         key = await self.identities.key_of(call)
-        attempt = _Attempt(call, key, tool, self.identities)
+        attempt = _Attempt(call, key, tool, self)
         try:
             action = await self._advance(call, key, attempt)
             # A yes counts only for the very action that the host was shown, not for other or edited inputs.
@@ -195,15 +197,18 @@ class _Attempt:
     call: Call
     key: str
     tool: HostTool
-    identities: Identities
+    bridge: Bridge
     returned: bool = False
     value: Any = None
     error: Exception | None = None
 
     async def __call__(self, arguments: Arguments, ctx: ToolContext) -> Any:
-        if self.tool.defers and (shown := await self.identities.shown(self.call.id)) and shown.deferred:
+        identities = self.bridge.identities
+        shown = await identities.shown(self.call.id)
+        if shown and shown.deferred:
             raise ToolSuspended("Its work was started by another resume of the same run.")
-        token = _running.set((*_running.get(), _Running(self.call, ctx)))
+        inner = await self.bridge.kernel.actions(parent=ctx.action_id, limit=None) if shown else []
+        token = _running.set((*_running.get(), _Running(self.call, ctx, Restart(identities, inner))))
         try:
             self.value = await self.tool.execute(arguments.prepared)
             self.returned = True
@@ -211,7 +216,7 @@ class _Attempt:
         except Exception as error:
             self.error = None if self.returned else error
             if isinstance(error, self.tool.defers):
-                await self.identities.remember(self.call, ctx.action_id, self.key, deferred=True)
+                await identities.remember(self.call, ctx.action_id, self.key, deferred=True)
                 raise ToolSuspended("The host will supply its result.") from error
             if isinstance(error, self.tool.pauses):
                 raise ToolSuspended("The tool paused its host.") from error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._actions.action import Action, action_id
 from .._base.errors import ConflictError
@@ -111,6 +111,11 @@ class Identities:
             elif not waits and parked and parked.value["key"] == key:
                 await self._store.delete(_PARKED, parked.key, expected_version=parked.version)
 
+    async def is_behind(self, call: Call, action: Action) -> bool:
+        """Whether the action was made for a call with the same tool and arguments."""
+        same = replace(call, id=action.labels.get("call", ""))
+        return action.agents[-1:] == call.agents[-1:] and action.key == await self._own_key(same)
+
     async def _own_key(self, call: Call) -> str:
         """Keys are shown, so without the salt one could confirm a guess at a secret input."""
         if self._salt is None:
@@ -119,3 +124,25 @@ class Identities:
                     await self._store.put(_SALT, "keys", os.urandom(16).hex(), expected_version=0)
             self._salt = found.value
         return f"{self._host}/{digest(self._salt, call.id, call.content)}"
+
+
+class Restart:
+    """The calls that were made inside a tool before it paused.
+
+    A sub-agent that keeps no state makes them again under new ids, and must meet the same actions.
+    """
+
+    def __init__(self, identities: Identities, earlier: list[Action]) -> None:
+        self._identities = identities
+        self._earlier = {each.labels["call"]: each for each in reversed(earlier) if "call" in each.labels}
+        self._ids: dict[str, str] = {}
+
+    async def id_of(self, call: Call) -> str:
+        """The id that the call had the first time."""
+        if call.id in self._earlier:  # The sub-agent goes on where it was, so its further calls are new.
+            self._earlier.clear()
+        for first, action in list(self._earlier.items()):
+            is_same = call.id not in self._ids and await self._identities.is_behind(call, action)
+            if is_same and self._earlier.pop(first, None):
+                self._ids[call.id] = first
+        return self._ids.get(call.id, call.id)

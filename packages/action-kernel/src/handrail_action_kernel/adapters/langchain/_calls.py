@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+from collections import OrderedDict
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -12,6 +13,10 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from .._call import Call, digest
 from ._tools import aliases_of, schema_of, validate
+
+_runs: OrderedDict[str | None, str] = OrderedDict()
+"""For each of the latest replies outside a thread, its run."""
+_MOST_RUNS = 10_000
 
 
 def task_of(request: ToolCallRequest) -> str:
@@ -27,7 +32,6 @@ def describe(request: ToolCallRequest, *, format_1: bool) -> Call:
     thread, user = settings.get("thread_id"), settings.get("user_id")
     messages = _messages(request.state)
     call_id = _call_id(request, messages, format_1)
-    first = next((message.id for message in messages if getattr(message, "id", None)), None)
     # A graph that runs inside a tool is prompted by a model.
     in_tool = any(part.startswith("tools:") for part in settings.get("checkpoint_ns", "").split("|")[:-1])
     return Call(
@@ -36,7 +40,7 @@ def describe(request: ToolCallRequest, *, format_1: bool) -> Call:
         inputs=request.tool_call["args"],
         agents=(config.get("metadata", {}).get("lc_agent_name") or "agent",),
         user_id=None if user is None else str(user),
-        run_id=first if thread is None else str(thread),
+        run_id=_run_without_thread(messages) if thread is None else str(thread),
         session_id=None if thread is None else str(thread),
         said=[] if in_tool else [message.text for message in messages if _is_the_users(message)],
         schema=schema_of(request.tool),
@@ -67,6 +71,22 @@ def has_earlier_twin(request: ToolCallRequest) -> bool:
 def _messages(state: Any) -> list[Any]:
     messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
     return messages if isinstance(messages, list) else []
+
+
+def _run_without_thread(messages: list[Any]) -> str | None:
+    """The id of the conversation's first message, also after a summary has taken its place."""
+    named = [message for message in messages if getattr(message, "id", None)]
+    if not named:
+        return None
+    replies = [message.id for message in named if isinstance(message, AIMessage)]
+    is_summary = "lc_source" in named[0].additional_kwargs
+    known = [_runs.get(reply) for reply in reversed(replies)] if is_summary else []
+    run: str = next(filter(None, known), named[0].id)
+    if replies:
+        _runs[replies[-1]] = run
+    if len(_runs) > _MOST_RUNS:
+        _runs.popitem(last=False)
+    return run
 
 
 def _is_the_users(message: Any) -> bool:

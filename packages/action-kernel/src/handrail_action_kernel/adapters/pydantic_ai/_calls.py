@@ -60,8 +60,7 @@ def describe(
         session_id=ctx.conversation_id,
         said=list(_said(ctx)),
         hints=metadata.get("annotations") or {},
-        # A tool that runs a sub-agent starts a new run when it is resumed, with new call ids.
-        place=outer.id if outer else None,
+        place=outer.id if outer else None,  # Store format 1 parked a sub-agent's ask there.
     )
 
 

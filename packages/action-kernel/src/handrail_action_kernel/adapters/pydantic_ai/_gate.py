@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -14,6 +15,7 @@ from pydantic_ai import (
     CallDeferred,
     DeferredToolRequests,
     DeferredToolResults,
+    ModelResponse,
     ModelRetry,
     RetryPromptPart,
     RunContext,
@@ -36,7 +38,7 @@ from .._bridge import Bridge, HostTool, PolicyLike, follow
 from .._call import Outcome
 from .._words import PRUNED, TWIN, message, question
 from ._calls import describe, sent_part
-from ._identity import call_id_of, has_earlier_twin, made_by_model
+from ._identity import call_id_of, has_earlier_twin, made_by_model, numbered
 
 _AMBIGUOUS = (
     "Not run: the history has no run ids, and several conversations wait for this same call. "
@@ -100,12 +102,18 @@ class HandrailGate(AbstractCapability[Any]):
         finally:
             sent_part.reset(token)
 
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        return numbered(ctx, response)
+
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         # A denial or a result that is given in the host reaches no toolset. It shows in the request.
         bridge = self._bridge
-        for part in request_context.messages[-1].parts:
+        unanswered = takewhile(lambda each: each.kind == "request", reversed(request_context.messages))
+        for part in [part for request in unanswered for part in request.parts]:
             if not isinstance(part, ToolReturnPart | RetryPromptPart) or not part.tool_name:
                 continue
             if not (found := await call_id_of(bridge, ctx, part.tool_call_id)):

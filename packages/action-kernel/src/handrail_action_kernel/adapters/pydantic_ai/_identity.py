@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import (
@@ -14,6 +15,15 @@ from pydantic_ai import (
 
 from .._bridge import Bridge
 from .._call import digest
+
+_STEP = "handrail_step"
+
+
+def numbered(ctx: RunContext[Any], reply: ModelResponse) -> ModelResponse:
+    """The reply with its place in the run, which a history that is trimmed or summarised no longer shows."""
+    if not reply.tool_calls:
+        return reply
+    return replace(reply, metadata={**(reply.metadata or {}), _STEP: f"step-{ctx.run_step}"})
 
 
 def _replies(ctx: RunContext[Any], call_id: str | None) -> list[int]:
@@ -59,9 +69,11 @@ def alias_of(ctx: RunContext[Any], call_id: str | None) -> str | None:
 
 async def call_id_of(bridge: Bridge, ctx: RunContext[Any], call_id: str | None) -> str | None:
     """A resumed run gets a new id, so that of the run that made the call is used. None if that is unclear."""
-    runs = [_run_of(ctx, position) for position in _replies(ctx, call_id)] or [ctx.run_id]
+    replies = _replies(ctx, call_id)
+    runs = [_run_of(ctx, position) for position in replies] or [ctx.run_id]
     if runs[-1]:
-        return f"{runs[-1]}/{runs.count(runs[-1])}/{call_id}"
+        step = (ctx.messages[replies[-1]].metadata or {}).get(_STEP) if replies else None
+        return f"{runs[-1]}/{step or runs.count(runs[-1])}/{call_id}"
     told = ctx.tool_call_metadata if isinstance(ctx.tool_call_metadata, Mapping) else {}
     here, unnamed = [], []
     for shown in await bridge.identities.by_alias(alias_of(ctx, call_id) or ""):
