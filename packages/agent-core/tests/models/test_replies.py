@@ -119,6 +119,7 @@ def fragment(name=None, arguments=None, **call):
         [fragment("book", text, index=0, id="a") for text in ('{"no', 'te":"a"}', '{"note":"a"}')],
         [fragment("book", '{"no', index=0, id="a"), fragment(None, 'te":"a"}', index=1)],
         [fragment("book", '{"no', index=0, id="a"), fragment("", 'te":"a"}', index=0, id="b")],
+        [fragment("book", '{"no', index=0, id="a"), fragment("book", 'te":"a"}', index=0, id="b")],
         [fragment(None, '{"note":"a"}', index=0), fragment("book", index=0, id="a")],
         [fragment("book", '{"note":"a"}', index=0, id="a"), fragment("", "", index=1), {"choices": None}],
         [fragment("functions.book<|channel|>commentary", '{"note":"a"}', index=0)],
@@ -156,8 +157,15 @@ async def test_commentary_does_not_spoil_a_typed_answer(agent, provider):
     assert (await agent(api="responses", returns=Slot).run("Go")).output == Slot(day="Mon")
 
 
-async def test_a_think_block_is_not_shown_but_goes_back(agent, provider):
-    text = "<think>Private.</think>\n\nHello <think>."
+@pytest.mark.parametrize("text", ["Qwen writes <tool_call>{}</tool_call> for a call.", "[TH] is a tag."])
+async def test_an_answer_that_only_speaks_of_markup_stays_an_answer(text, agent, provider):
+    provider.plays(says(text))
+    assert (await agent().run("Go")).text == text
+
+
+@pytest.mark.parametrize("block", ["<think>Private.</think>", "[THINK]Private.[/THINK]"])
+async def test_a_think_block_is_not_shown_but_goes_back(block, agent, provider):
+    text = f"{block}\n\nHello <think>."
     provider.plays(events(*(chunk(content=letter) for letter in text), "[DONE]"))
     assert await streamed(agent()) == "Hello <think>."
     talker = agent()
@@ -192,6 +200,10 @@ USE = {"type": "tool_use", "id": "a", "name": "book", "input": {}}
         ("chat", response({"choices": []})),
         ("chat", response("\n\n")),
         ("chat", says('<tool_call>\n{"name": "book", "arguments": {}}\n</tool_call>')),
+        ("chat", says('I will book it.\n<tool_call>{"name": "book"}</tool_call>\n')),
+        ("chat", says('[TOOL_CALLS]book{"note": "a"}')),
+        ("chat", says("<\uff5ctool▁calls▁begin\uff5c>book")),
+        ("chat", events("[DONE]")),
         ("chat", says("Let me look.", "tool_calls")),
         ("chat", says("", reasoning_content='<tool_call>{"name": "book"}</tool_call>')),
         ("chat", calls("book", {}, finish="abort")),

@@ -219,6 +219,11 @@ async def test_a_finished_reply_does_not_wait_for_the_connection_to_end(agent):
         failure("Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8193.", 422),
         failure("too many tokens: total number of tokens in the prompt cannot exceed 4081"),
         failure("Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 40000.", 429),
+        failure("Unable to submit request: the input token count is 9 but model only supports up to 8"),
+        failure("Total tokens of image and text exceed max message tokens."),
+        failure("The total number of tokens (prompt and prediction) cannot exceed 4081"),
+        failure("too many total text bytes: 9000001 > 9000000"),
+        failure("input length and `max_tokens` exceed context limit: 188240 + 21333 > 200000"),
         failure("the input length exceeds the context length", 500),
         response("<h1>Nope</h1>", 413, "text/html"),
         says("par", "model_context_window_exceeded"),
@@ -238,6 +243,9 @@ async def test_any_wording_of_too_long_leads_to_compaction(answer, agent, provid
     [
         failure("Too many tokens, please wait before trying again.", 429),
         failure("Invalid 'tools[0].function.name': string too long."),
+        failure("Invalid 'messages[1].tool_calls[0].id': string too long.", code="string_above_max_length"),
+        failure("`max_tokens` must be at most 8192, which is less than the `context_window` for this model"),
+        failure("The maximum tokens you requested exceeds the model limit of 8192."),
         failure("max_tokens is too large: 99999. This model supports at most 16384 completion tokens."),
     ],
 )

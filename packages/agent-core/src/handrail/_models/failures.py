@@ -16,15 +16,21 @@ def _any_of(*wordings: str) -> re.Pattern[str]:
 
 _TOO_LONG = _any_of(
     r"context[_ -]?(length|window|size|limit|overflow)|n_ctx|max_model_len|max_seq_len",
-    r"(prompt|input|request|messages?|conversation|payload|entity)[\w ]{0,20}too[_ ](long|large|big)",
+    r"(prompt|input|context|request|message|conversation|payload|entity)[\w() ]{0,24}too.(long|large|big)",
     r"(prompt|input|message)s?[\w' ]{0,40}(exceed|longer than)[\w' ]{0,40}(max|limit|length)",
-    r"(prompt|input) (token count|length|tokens).{0,60}exceed",
+    r"(\btokens|token count|(prompt|input|sequence) length)\b.{0,60}(exceed|over the limit)",
+    r"(\d tokens|token count is \d+),? but .{0,20}(maximum|limit|only supports)",
+    r"exceed.{0,40}\btoken (count|limit)|too many total text bytes|request has too many messages",
     r"max(imum)? (prompt|input|model|sequence) (length|tokens)|range of input length",
-    r"reduce the length|too many (input |prompt )?tokens|token limit exceeded|exceeded model token limit",
+    r"reduce the length|too many (input |prompt )?tokens|token limit exceeded",
     r"inputs`? tokens \+ `?max_new_tokens|inputs`? must have less than|max_tokens must be at least 1, got -",
     r"tokens_limit_reached|string_above_max_length|(上下文|输入|prompt ?).{0,12}(超长|过长|超过|超出)",
 )
-_THROTTLED = _any_of(r"rate.?limit|throttl|too many requests|please wait|quota")
+# These are too long as well, but no compaction would help.
+_ANOTHER_FIELD = _any_of(r"\btools\[\d|[.](id|call_id|tool_call_id|name)\b'")
+_REPLY_LIMIT = _any_of(r"max(imum)?[_ ]((completion|output|new)[_ ])?tokens|(completion|output) tokens")
+_HISTORY = _any_of(r"prompt|input|message|context_length_exceeded|got -")
+_THROTTLED = _any_of(r"rate.?limit|throttl|too many requests|please wait|quota|tokens per (min|hour|day)")
 _PASSING = _any_of(
     r"overload|server_error|api_error|internal.?(server|error)|unavailable|time.?out|timed out",
     r"capacity|exhausted|slow.?down|\bbusy\b|try again",
@@ -74,6 +80,10 @@ class Failure(Exception):
         if self.status == 413 or self.message.startswith("Request too large"):
             return True
         if self.status == 429 or _THROTTLED.search(self._words) or self.has_too_many_tools:
+            return False
+        if _ANOTHER_FIELD.search(self._words):
+            return False
+        if _REPLY_LIMIT.search(self._words) and not _HISTORY.search(self._words):
             return False
         return _TOO_LONG.search(self._words) is not None
 

@@ -23,7 +23,10 @@ _REFUSED = re.compile(
 )
 _MALFORMED = re.compile(r"malformed|function_call_filter|unexpected_tool|too_many_tool|schema_enforcement")
 _FAILED = re.compile(r"error|insufficient|abort|cancel|time_?out|repetition|missing|window_exceeded|other")
-_CALL_MARKUP = re.compile(r"<tool_call>|<function=|<\|tool_call|<minimax:tool_call>")
+_CALL_MARKUP = re.compile(
+    r"<(\w+:)?tool_call>|<function=|<[|\uff5c](tool.call|DSML|python_tag)|\[TOOL_CALLS\]"
+)
+_ENDS_WITH_CALL = re.compile(r"(</(\w+:)?tool_call>|</function>|tool.calls.(section.)?end[|\uff5c]>)\s*\Z")
 _REASONING = ("reasoning_content", "reasoning")
 
 
@@ -37,7 +40,8 @@ class _Call:
     def is_followed_by(self, call_id: str, name: str, arguments: str) -> bool:
         """Say whether a piece opens another call, though it has this one's index or none."""
         if call_id and self.id and call_id != self.id:
-            return bool(name)
+            goes_on = name == self.name and self.arguments and arguments[:1] not in ("", "{")
+            return self.is_whole if goes_on else bool(name)
         if not (name and self.name):
             return False
         if name != self.name:
@@ -215,8 +219,10 @@ class ChatReader(Reader):
                 return reason
             if reason in _CALLED and not turn.calls:
                 return f"{reason}, with no call"
-        if self._tool_names and not turn.calls and _CALL_MARKUP.match(turn.text.lstrip()):
+        if self._tool_names and not turn.calls and _is_call(turn.text):
             return "a call as text; switch on the server's tool parser, or use tool_calling='constrained'"
+        if is_empty and not self._reasons:
+            return "no content and no stop reason"
         if is_empty:
             thought = self._thoughts.block + "".join("".join(pieces) for pieces in self._reasoning.values())
             if _CALL_MARKUP.search(thought):
@@ -237,6 +243,12 @@ class ChatReader(Reader):
         if thought := "".join(part.get("text", "") for part in self._thinking):
             echo["thinking"] = [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}]
         return echo
+
+
+def _is_call(text: str) -> bool:
+    """Say whether text is a call in a chat template's markup, alone or after a few words."""
+    start = _CALL_MARKUP.search(text)
+    return start is not None and (not text[: start.start()].strip() or bool(_ENDS_WITH_CALL.search(text)))
 
 
 def _usage(usage: Json) -> Usage:

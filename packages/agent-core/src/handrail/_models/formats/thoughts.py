@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-_TAGS = {"<think>": "</think>", "<thought>": "</thought>"}
+# Only chat templates write these. A tag such as <thinking> may be what the instructions asked for.
+_TAGS = {
+    "<think>": "</think>",
+    "<thought>": "</thought>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+}
 
 
 class Thoughts:
