@@ -76,6 +76,7 @@ def test_context_values_are_static_and_the_rest_dynamic():
             "Today's week, all my MMMM, l'an YY, H o'clock MST",
             "Today's week, all my February, l'an 09, 4 o'clock MST",
         ),
+        ("Month MM, HH:mm am DD.MM.", "Month 02, 04:05 am 03.02."),
         ("", "2009-02-03"),
     ],
 )
@@ -90,7 +91,9 @@ def test_a_format_fills_tokens_and_keeps_words(layout, text):
         *("yyyy-MM-dd", "yyyyMMdd", "EEEE, MMMM D", "MMMM d", "HH:mm z", "YYYY-MM-DD'T'HH:mm", "HH:mm:ssXXX"),
         *("MMMM Do, YYYY", "YYYY-Q", "YYYY-[W]WW", "HH:mm ZZ", "LL", "H:m:s", "YYYY-DDD", "YYYYMD"),
         *("Y-m-d H:i:s", "D, jS M", "hh:mm tt", "ss.fff", "DD-MON-YYYY", "HH24:MI", "2006-01-02T15:04:05Z"),
-        *("YYYY-mm-DD", "DD/mm/YYYY", "HH:MM", "HH:mm:SS", "iso"),
+        *("YYYY-mm-DD", "DD/mm/YYYY", "HH:MM", "HH:mm:SS", "iso", "HH.MM", "MM:ss"),
+        *("Month DD, YYYY", "DD Mon YYYY", "DD-mon-YY", "hh24:mi", "h:mm AM/PM", "h:mm am/pm", "hh:mm aa"),
+        *("DD.MM.JJJJ", "DD/MM/AAAA", "YYYY-Www", "Dth MMMM"),
     ],
 )
 def test_a_format_in_another_dialect_is_an_error_and_never_half_a_date(layout):

@@ -48,17 +48,20 @@ _MAY_TOUCH = {*_TOKENS, "T"} - {"M", "D", "H", "h"}
 # A word is Latin letters: "día" is one word, and in "YYYY年MM月" the tokens stand alone.
 _PART = re.compile(r"\[(?P<quoted>[^\[\]]*)\]|(?P<word>[A-Za-zÀ-ÖØ-öø-ɏ\u0300-\u036f\u1e00-\u1eff]+)|%")
 
-# What strftime, Go, SQL and Java's quotes look like, and month and minute in each other's place.
+# What strftime, Go, SQL, spreadsheets and Java's quotes look like, and month and minute mixed up.
 _FOREIGN_MARK = re.compile(
-    r"%[-_0^#:]?[A-Za-z]|2006|15:04|HH(?:12|24)|'[TZ]'"
-    r"|\b(?:HH?|hh?):MM\b|(?:YY|D)[-/.]mm|mm[-/.](?:D|YY)|HHMM|YYmm|DDmm|mmDD"
+    r"%[-_0^#:]?[A-Za-z]|2006|15:04|(?i:hh(?:12|24)|am/pm)|'[TZ]'"
+    r"|\b(?:HH?|hh?)[:.]MM\b|MM:ss|(?:YY|D)[-/.]mm|mm[-/.](?:D|YY)|HHMM|YYmm|DDmm|mmDD"
 )
-# The tokens of Java, .NET, Moment, PHP and SQL, alone or side by side.
+# The tokens of Java, .NET, Moment, PHP and SQL, alone or side by side, and those of other languages.
 _FOREIGN_WORD = re.compile(
     r"([cdeEfFgGijkKlLmMnNOpPqQsStuUvVwWxXyYzZDHh])\1*"
-    r"|(?=.*(.)\2)[yYMdDHhmsSEZzXQfT]+a?"
-    r"|(?:D+|M|Q|W|w)o|jS|dS|LTS?|[Yy]md(?:His?)?|dm[Yy]|md[Yy]|His|MON|MONTH|DAY|DY|MI|TZ"
+    r"|(?=.*(.)\2)[yYMdDHhmsSEZzXQfT]+a?|(?![Ii])([A-Za-z])\3+"
+    r"|(?:D+|M|Q|W|w)o|D+th|Dd|Www|jS|dS|LTS?|[Yy]md(?:His?)?|dm[Yy]|md[Yy]|His"
+    r"|MON|MONTH|DAY|DY|MI|TZ|AM|PM|AP"
 )
+# SQL's names for the month. Beside a month's token, they are only a label.
+_MONTH_WORD = re.compile(r"\b(?:Mon|[Mm]onth)\b|(?<=-)mon\b")
 _APOSTROPHE = re.compile(r"(?<=[^\W\d])['’](?=[^\W\d])")
 
 
@@ -74,6 +77,8 @@ def _compile(layout: str) -> tuple[str, list[_Field]]:
     unquoted = _PART.sub(lambda part: " " if part["quoted"] is not None else part[0], layout)
     if mark := _FOREIGN_MARK.search(unquoted):
         raise _foreign(mark[0])
+    if (word := _MONTH_WORD.search(unquoted)) and not re.search(r"MM|\bM\b", unquoted):
+        raise _foreign(word[0])
 
     def translate(part: re.Match[str]) -> str:
         if part["quoted"] is not None:
