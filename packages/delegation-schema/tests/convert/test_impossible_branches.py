@@ -58,3 +58,10 @@ def test_an_impossible_branch_leaves_no_trace(provider, branch):
 )
 def test_a_branch_that_some_value_fits_is_kept(branch, value):
     assert_round_trip(forms(choice(branch, FLAG)), {"a": value})
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("source", [{"properties": {"a": False}}, {"additionalProperties": False}])
+def test_a_required_property_that_takes_nothing_is_not_widened(provider, source):
+    schema = Schema.from_dict(source | {"required": ["a"]})
+    assert schema.for_provider(provider).schema["properties"] == {"a": {"type": "null"}}

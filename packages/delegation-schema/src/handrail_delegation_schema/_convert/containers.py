@@ -83,10 +83,10 @@ class Containers(ABC):
 
     def _declared(self, plain: Json) -> Json:
         declared: Json = plain.get("properties", {})
-        if False in declared.values():
-            declared = {name: schema for name, schema in declared.items() if schema is not False}
-        unlisted = [name for name in required_names(plain) if name not in declared]
-        return declared | dict.fromkeys(unlisted, undeclared_values(plain)) if unlisted else declared
+        required = required_names(plain)
+        unlisted = [name for name in required if name not in declared]
+        every = declared | dict.fromkeys(unlisted, undeclared_values(plain))
+        return {name: schema for name, schema in every.items() if schema is not False or name in required}
 
     def _rest(self, plain: Json) -> Any:
         if self.exact or not self.rules.strict or not _MAY_DECLARE.isdisjoint(plain):
@@ -151,7 +151,7 @@ class Containers(ABC):
         loops.append(False)
         for name, schema in declared.items():
             # The commonest property by far, spared a call.
-            if schema is not True and len(schema) == 2 and schema.get("type") == "string":
+            if type(schema) is not bool and len(schema) == 2 and schema.get("type") == "string":
                 text = schema.get("description")
                 if type(text) is str:
                     kind = ["string", "null"] if name in absent else "string"
