@@ -218,6 +218,14 @@ def test_a_nested_sample_never_displaces_a_real_skill(tmp_path):
         assert together.load("todo").dir == in_turn.load("todo").dir == real
 
 
+def test_a_nested_sample_does_not_stand_in_for_a_real_skill_that_is_broken(tmp_path):
+    write_skill(tmp_path / "course")
+    sample, real = write_skill(tmp_path / "course/examples/todo"), write_skill(tmp_path / "todo")
+    (real / "SKILL.md").write_text("No frontmatter")
+    found, skipped = scan(tmp_path)
+    assert (found, [path.parent for _, path in skipped]) == (["course"], [real, sample])
+
+
 def test_a_subset_reaches_no_other_skill_even_after_another_scan(shop):
     subset = shop.only("s*", "refunds").only("*i*", "refunds")
     subset.discover(shop.get("wipe").dir.parent)

@@ -70,10 +70,14 @@ def report(on_error: OnError, path: StrPath, message: str, fix: str, rule: str =
 def scan(root: str, on_error: OnError) -> dict[str, SkillEntry]:
     """The skills under an absolute root, by the real path of their folder."""
 
+    broken: dict[str, Path] = {}
+
     def skip(error: SkillManifestError, file: str, nesting: int) -> None:
         if nesting:  # Within a skill this may well be a template, which is not meant to load.
             problem = error.problem
             error = SkillManifestError(file, problem.line, problem.message, problem.fix, "nested-skill")
+        else:
+            broken[Path(file).parent.name] = Path(file).parent
         on_error(error, Path(file))
 
     # Walking, reading and parsing each go through all the skills, which keeps the processor's caches warm
@@ -92,6 +96,11 @@ def scan(root: str, on_error: OnError) -> dict[str, SkillEntry]:
             skip(error, file, nesting)
         else:
             found[real] = SkillEntry(manifest, warnings, file, nesting)
+    for real, entry in list(found.items()) if broken else ():
+        if entry._nesting and entry.name in broken:
+            message = f"The name {entry.name!r} belongs to {broken[entry.name]}, which cannot load."
+            skip(SkillManifestError(entry._file, 1, message, "Mend that one."), entry._file, entry._nesting)
+            del found[real]
     return found
 
 
