@@ -77,6 +77,8 @@ async def test_a_resource_goes_on_every_request(signed_in, resource):
         (403, {"error": "unauthorized_client"}),
         (200, {"ok": False, "error": "token_revoked"}),
         (200, {"errcode": 40030}),
+        (200, {"code": 20026, "msg": "The refresh token has expired"}),
+        (422, {"detail": "Not valid"}),
         (500, {"error": "invalid_grant"}),
     ],
 )

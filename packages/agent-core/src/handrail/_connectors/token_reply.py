@@ -76,8 +76,10 @@ class TokenReply:
             return False
         if self.status in (400, 401):
             return True
-        if self.status == 403:
+        if self.status in (403, 410, 422):
             return not self.is_page
+        if "token" in str(self.fields.get("message") or self.fields.get("msg")).lower():
+            return True
         return bool(self.error) or False in (self.fields.get("ok", True), self.fields.get("success", True))
 
     def lifetime(self, now: float) -> float | None:
