@@ -1,5 +1,6 @@
 """An agent as a folder."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -85,6 +86,18 @@ async def test_the_files_beside_it_become_its_parts(folder):
     assert [message.text for message in first.examples] == ["Hello", "2026-01-02"]
     assert child.instructions == "You send mail."
     assert child_again.messages[-1].text == "sent to ada"
+
+
+async def test_yaml_never_turns_what_was_typed_into_something_else(folder, provider):
+    typed = "{country: NO, zip: 01234, at: 12:30, n: 1_000, share: 1e-1, open: true, gone: null}"
+    meant = {"country": "NO", "zip": "01234", "at": "12:30", "n": 1000, "share": 0.1, "open": True}
+    steps = f"- - user: yes\n  - {{tool: t, arguments: {typed}, result: 0123}}\n  - assistant: 4.50\n"
+    front = f"---\nbase_url: {provider.url}\nmodel: m\nsettings: {{metadata: {typed}}}\n---\n"
+    await Agent.load(folder({"AGENT.md": front, "examples.yaml": steps})).run("Hi")
+    asked, called, result, answer, _ = provider.last["messages"]
+    assert [each["content"] for each in (asked, result, answer)] == ["yes", "0123", "4.50"]
+    arguments = json.loads(called["tool_calls"][0]["function"]["arguments"])
+    assert arguments == provider.last["metadata"] == meant | {"gone": None}
 
 
 async def test_skills_on_demand_show_only_their_catalog(folder):

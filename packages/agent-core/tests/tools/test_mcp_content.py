@@ -62,6 +62,14 @@ async def test_a_picture_goes_as_the_type_that_it_has(tmp_path, block):
     assert picture.url.startswith("data:image/jpeg;")
 
 
+@pytest.mark.parametrize("schema", [{"properties": {"a": {"type": "int"}}}, {"properties": []}, "int"])
+async def test_a_tool_with_a_broken_schema_costs_only_itself(tmp_path, caplog, schema):
+    plain = Plain(tmp_path, tools=[ACT, {"name": "odd", "inputSchema": schema}])
+    model = await run(MCPServer(plain.command))
+    assert [tool.name for tool in model.requests[0].tools] == ["act"]
+    assert "'odd' of MCPServer" in caplog.text
+
+
 async def test_audio_goes_to_the_users_storage(tmp_path):
     reply = {"result": {"content": [{"type": "audio", "data": encoded(b"ID3"), "mimeType": "audio/mpeg"}]}}
     async with relay_agent(tools=[MCPServer(Plain(tmp_path).command)]) as agent:
@@ -73,6 +81,14 @@ async def test_audio_goes_to_the_users_storage(tmp_path):
 async def test_structured_content_is_shown_once(tmp_path, content):
     result = await seen(tmp_path, content=content, structuredContent={"rows": ["alpha"]})
     assert result.text.count("alpha") == 1
+
+
+@pytest.mark.parametrize(
+    ("summary", "structured", "words"),
+    [("10 were sent", {"failed": 1}, "failed"), (list(range(300)), {"ids": list(range(500))}, "499")],
+)
+async def test_a_summary_does_not_hide_structured_content(tmp_path, summary, structured, words):
+    assert words in (await seen(tmp_path, content=[text(summary)], structuredContent=structured)).text
 
 
 async def test_an_error_keeps_its_structured_content(tmp_path):
@@ -132,9 +148,27 @@ async def test_an_mcp_json_entry_can_be_pasted_in(tmp_path, monkeypatch, variabl
     assert plain.effects == [effect]
 
 
+@pytest.mark.parametrize("variable", ["CLAUDE_PLUGIN_ROOT", "workspaceFolder"])
+async def test_an_entry_finds_its_files_in_its_folder(tmp_path, monkeypatch, variable):
+    monkeypatch.delenv(variable, raising=False)
+    plain = Plain(tmp_path)
+    words = [word.replace(str(tmp_path), f"${{{variable}}}") for word in plain.command]
+    entry = {"command": words, "args": None, "env": {"PLACE": True}}
+    await run(MCPServer.from_entry(entry, tmp_path), call("act"))
+    assert plain.effects == ["paytrue"]
+
+
 @pytest.mark.parametrize(
     ("entry", "cause"),
-    [({"url": "${NOT_SET}"}, "variable NOT_SET"), ({"type": "ws"}, "type"), ({"oauth": {}}, "oauth")],
+    [
+        ({"url": "${NOT_SET}"}, "variable NOT_SET"),
+        ({"url": "localhost:8000/mcp"}, "start with http://"),
+        ({"type": "ws"}, "type"),
+        ({"serverUrl": "http://a"}, "serverUrl: There is no such key. Use only: .*url"),
+        ({"command": "a", "env": {"KEY": "${input:key}"}}, "Only an editor"),
+        ({"command": "it's"}, "list of words"),
+        ('{"command": "a"}', "Give a mapping"),
+    ],
 )
 def test_an_entry_that_cannot_work_is_refused_by_name(entry, cause):
     with pytest.raises(ConfigurationError, match=cause):

@@ -11,7 +11,8 @@ import yaml
 
 from handrail._base.checks import check_names
 from handrail._base.errors import ConfigurationError
-from handrail._tools.mcp.entry import ServerEntry
+from handrail._run.examples import parse_examples
+from handrail._tools.mcp.entry import ServerEntry, first_fault
 from handrail_skills import SkillManifestError, parse_skill_manifest
 
 MAX_FILE_BYTES = 1_000_000
@@ -36,11 +37,9 @@ _CLAUDE_CODE_KEYS = {
 }
 
 
-class _Strict(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(extra="forbid", defer_build=True)
+class Frontmatter(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(defer_build=True)
 
-
-class Frontmatter(_Strict):
     name: str | None = None
     description: str | None = None
     connector: str | None = None
@@ -59,8 +58,9 @@ class Frontmatter(_Strict):
 
 
 class _Loader(yaml.SafeLoader):
-    """Keeps dates as typed, and refuses what would silently lose text or blow up."""
+    """Keeps as typed all but null, and refuses what would silently lose text or blow up."""
 
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
     _depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -83,13 +83,18 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-class _TextLoader(_Loader):
-    """Also keeps as typed what only looks like a number or a truth value, such as ``model: 4.10``."""
+class _DataLoader(_Loader):
+    """Also reads truth values and decimal numbers. PyYAML's own would misread NO, 01234 and 12:30."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
-for _tag in ("bool", "float", "int"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
+for _loader, _tag, _spelling in (
+    (_Loader, "null", "|~|null|Null|NULL"),
+    (_DataLoader, "bool", "true|True|TRUE|false|False|FALSE"),
+    (_DataLoader, "int", "[-+]?(0|[1-9][0-9_]*)"),
+    (_DataLoader, "float", r"[-+]?((0|[1-9][0-9_]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"),
+):
+    _resolve: Any = _loader.add_implicit_resolver
+    _resolve(f"tag:yaml.org,2002:{_tag}", re.compile(rf"({_spelling})\Z"), None)
 
 
 def read_text(path: Path) -> str:
@@ -103,7 +108,7 @@ def read_text(path: Path) -> str:
         raise ConfigurationError(f"{path}: {error.strerror}. Check the file.") from None
 
 
-def parse_yaml(text: str, path: Path, loader: type[_Loader] = _Loader) -> Any:
+def _parse(text: str, path: Path, loader: type[_Loader]) -> Any:
     try:
         return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
@@ -114,6 +119,17 @@ def parse_yaml(text: str, path: Path, loader: type[_Loader] = _Loader) -> Any:
         ) from None
     except yaml.YAMLError:
         raise ConfigurationError(f"{path}: It holds control characters. Save it as plain UTF-8.") from None
+
+
+def read_examples(path: Path) -> list[list[dict[str, Any]]]:
+    """Return the conversations. What a step says is text, however it looks, unless it has parts."""
+    text = read_text(path)
+    conversations: list[list[dict[str, Any]]] = _parse(text, path, _Loader) or []
+    parse_examples(conversations, str(path))
+    for steps, as_data in zip(conversations, _parse(text, path, _DataLoader) or [], strict=True):
+        for step, data in zip(steps, as_data, strict=True):
+            step |= {key: value for key, value in data.items() if isinstance(value, dict | list)}
+    return conversations
 
 
 def read_agent_file(path: Path) -> tuple[Frontmatter, str]:
@@ -129,12 +145,13 @@ def read_agent_file(path: Path) -> tuple[Frontmatter, str]:
     head = "\n" * opening[0].count("\n") + text[opening.end() : closing.start()]
     described = _DESCRIPTION.search(head)
     rest = head.replace(described[0], "\n" * described[0].count("\n"), 1) if described else head
-    fields = parse_yaml(rest, path, _TextLoader) or {}
+    fields = _parse(rest, path, _Loader) or {}
     if not isinstance(fields, dict):
         raise ConfigurationError(
             f"{path}:2: The frontmatter is no mapping. Write lines such as 'model: ...'."
         )
-    fields |= {key: value for key, value in (parse_yaml(rest, path) or {}).items() if key in _DATA_KEYS}
+    data = _parse(rest, path, _DataLoader) or {}
+    fields |= {key: data[key] for key in _DATA_KEYS if key in data}
     if described and described[0].partition(":")[2].strip():
         fields["description"] = _description(described[0], head.count("\n", 0, described.start()), path)
 
@@ -151,12 +168,8 @@ def read_agent_file(path: Path) -> tuple[Frontmatter, str]:
         given = {key: value for key, value in fields.items() if value is not None}
         return Frontmatter.model_validate(given), text[closing.end() :].strip()
     except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        fault = first["msg"]
-        if first["type"] == "extra_forbidden":
-            fault = "There is no such key. Correct or remove it"
-        raise ConfigurationError(f"{_place(path, head, first['loc'][0])}: {where}: {fault}.") from None
+        place = _place(path, head, error.errors()[0]["loc"][0])
+        raise ConfigurationError(f"{place}: {first_fault(error)}") from None
 
 
 def _description(typed: str, lines_before: int, path: Path) -> str:

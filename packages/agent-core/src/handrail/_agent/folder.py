@@ -10,13 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from handrail._agent.agent_file import Frontmatter, parse_yaml, read_agent_file, read_text
+from handrail._agent.agent_file import Frontmatter, read_agent_file, read_examples, read_text
 from handrail._agent.options import Options, StrPath, check_options, find_connector, protecting
 from handrail._base.checks import check_names
 from handrail._base.errors import ConfigurationError
 from handrail._connectors.connector import Connector
 from handrail._models.open import PRESET_NAMES
-from handrail._run.examples import parse_examples
 from handrail._run.limits import Limits
 from handrail._tools.mcp import MCPServer
 from handrail_action_kernel import Sandbox, Tool
@@ -39,7 +38,7 @@ _OWN_FILES = (
     "agents",
 )
 _MODEL_KEYS = ("connector", "model", "base_url", "api_key_env", "tool_calling")
-_CLAUDE_CODE_ALIASES = ("haiku", "opus", "sonnet")
+_CLAUDE_CODE_ALIAS = re.compile(r"(haiku|opus|opusplan|sonnet)(\[1m\])?", re.IGNORECASE)
 
 log = logging.getLogger("handrail")
 
@@ -115,8 +114,7 @@ def _load(
         **_model(front, given, inherited, file),
     }
     if examples := _yaml_file(folder, "examples"):
-        options["examples"] = parse_yaml(read_text(examples), examples) or []
-        parse_examples(options["examples"], str(examples))
+        options["examples"] = read_examples(examples)
     try:
         tools, options["middleware"] = (
             load_tools_file(folder / "tools.py") if (folder / "tools.py").exists() else ([], [])
@@ -167,7 +165,8 @@ def _model(front: Frontmatter, given: Options, inherited: Options, file: Path) -
         model = _with_flags(front, {"connector": named}).model if named in PRESET_NAMES else front.model
         return {"model": model, "settings": front.settings}
     if not (front.connector or front.base_url):
-        if front.model in _CLAUDE_CODE_ALIASES and inherited.get("connector") in (None, "anthropic"):
+        is_alias = _CLAUDE_CODE_ALIAS.fullmatch(front.model or "")
+        if is_alias and inherited.get("connector") in (None, "anthropic"):
             raise ConfigurationError(
                 f"{file}: The model {front.model!r} is a short name that only Claude Code knows. Give the "
                 "model's full name, or 'inherit'."

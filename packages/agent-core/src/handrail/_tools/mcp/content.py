@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import base64
-import itertools
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -80,11 +80,16 @@ def _picture_type(data: bytes) -> str | None:
 def _says_the_same(blocks: list[Any], structured: Any) -> bool:
     """Say whether the content holds the structured values, as it should, rather than a summary of them."""
     said = "\n".join(_as_text(value) for value in _values(blocks))
-    for value in itertools.islice(_values(structured), _VALUES_COMPARED):
-        spellings = (_as_text(value), json.dumps(value), json.dumps(value, ensure_ascii=False))
-        if value is not None and not any(spelling in said for spelling in spellings):
-            return False
-    return True
+    values = [value for value in _values(structured) if value is not None]
+    # Each search reads all the text, so only a sample is looked for. A preview lacks the last value.
+    sample = values[:: len(values) // _VALUES_COMPARED + 1] + values[-1:]
+    return all(_is_said(value, said) for value in sample)
+
+
+def _is_said(value: Any, said: str) -> bool:
+    if not isinstance(value, str):  # 1 is not said in "10 rows".
+        return re.search(rf"(?<![\w.-]){re.escape(json.dumps(value))}(?!\w|\.\d*[1-9])", said) is not None
+    return any(form in said for form in (value, json.dumps(value), json.dumps(value, ensure_ascii=False)))
 
 
 def _values(value: Any) -> Iterator[Any]:

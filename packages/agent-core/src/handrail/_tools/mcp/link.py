@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import asyncio
+import importlib.util
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 
+from handrail._base.errors import ConfigurationError
 from handrail_action_kernel.internal import submit_to_loop
 
 if TYPE_CHECKING:
     from handrail_action_kernel.adapters.mcp import Address, Session
 
 T = TypeVar("T")
+
+
+def require_extra() -> None:
+    if importlib.util.find_spec("mcp") is None:
+        raise ConfigurationError("MCP servers need the extra 'mcp'. Install agent-core with [mcp].")
 
 
 class Link:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-import shlex
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,12 +14,12 @@ import pydantic
 
 from handrail._base.errors import ConfigurationError
 from handrail._tools.mcp.content import Json, output_of
-from handrail._tools.mcp.entry import ServerEntry
-from handrail._tools.mcp.extra import require_extra
-from handrail._tools.mcp.link import Link
+from handrail._tools.mcp.entry import ServerEntry, first_fault, words_of
+from handrail._tools.mcp.link import Link, require_extra
 from handrail._tools.mcp.rounds import final_result
 from handrail_action_kernel import DeclarationError, KernelError, Tool, ToolContext
 from handrail_action_kernel.internal import printable
+from handrail_delegation_schema import Schema, SchemaError
 
 if TYPE_CHECKING:
     from handrail_action_kernel.adapters.mcp import Reply, Session
@@ -51,9 +51,11 @@ class MCPServer:
         only: Sequence[str] | None = None,
         timeout: float | None = 300,
     ) -> None:
-        words = shlex.split(command) if isinstance(command, str) else list(map(str, command or ()))
+        words = words_of(command) if isinstance(command, str) else list(map(str, command or ()))
         if bool(words) == bool(url):
             raise ConfigurationError("An MCP server needs either a command or a url. Give one of them.")
+        if url and not re.match(r"(?i)https?://[^/]", url):
+            raise ConfigurationError("An MCP server's url must start with http:// or https://.")
         if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < 1e9):
             raise ConfigurationError(f"An MCP server's timeout is seconds above 0, or None, not {timeout!r}.")
         self._address: dict[str, Any] = {
@@ -64,7 +66,8 @@ class MCPServer:
             "headers": dict(headers or {}),
             "sse": sse,
         }
-        self._prefix, self._only, self._timeout = prefix, only, timeout
+        self._prefix, self._timeout = prefix, timeout
+        self._only = [only] if isinstance(only, str) else only
         # Arguments and the rest of a URL may hold a secret, so messages name only this.
         self._label = urlsplit(url).hostname if url else words[0]
         # By process id. A forked child must neither use its parent's link nor let it be collected.
@@ -79,11 +82,9 @@ class MCPServer:
     def from_entry(cls, entry: Mapping[str, Any], folder: str | Path = ".") -> MCPServer:
         """Return the server of one entry under ``mcpServers`` in ``.mcp.json``. It starts in ``folder``."""
         try:
-            checked = ServerEntry.model_validate(dict(entry))
+            checked = ServerEntry.model_validate(entry)
         except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            where = ".".join(map(str, first["loc"]))
-            raise ConfigurationError(f"An MCP server's entry: {where}: {first['msg']}.") from None
+            raise ConfigurationError(f"An MCP server's entry: {first_fault(error)}") from None
         if checked.disabled:
             raise ConfigurationError("This MCP server's entry is disabled. Leave it out, or enable it.")
         return cls(**checked.options(Path(folder)))
@@ -146,12 +147,15 @@ class MCPServer:
         for definition in chosen:
             try:
                 tools.append(self._declare(definition))
-            except DeclarationError as error:
-                log.warning("A tool of %r is left out. %s", self, printable(str(error)))
+            except (DeclarationError, SchemaError) as error:
+                log.warning("%r of %r is left out. %s", definition["name"], self, printable(str(error)))
         return tools
 
     def _declare(self, definition: Json) -> Tool:
         name, hints = definition["name"], definition.get("annotations")
+        schema = definition.get("inputSchema") or {"type": "object"}
+        # One schema that cannot be sent would stop every request to the model.
+        Schema.build(schema).for_provider("openai", exact=False)
 
         async def execute(inputs: Json, ctx: ToolContext) -> Any:
             async def send(more: Json) -> Reply:
@@ -162,7 +166,7 @@ class MCPServer:
         return Tool(
             name=self._prefix + name,
             description=str(definition.get("description") or ""),
-            inputs=definition.get("inputSchema") or {"type": "object"},
+            inputs=schema,
             execute=execute,
             undeclared=True,
             hints={k: v for k, v in hints.items() if v is not None} if isinstance(hints, dict) else {},
