@@ -12,3 +12,4 @@ from ._cli.prune import PruneCommand as PruneCommand
 from ._cli.shell import CommandShell as CommandShell
 from ._ledger.prune import Pruning as Pruning
 from ._store.listing import inputs_digest as inputs_digest
+from ._tools.annotations import for_pydantic as for_pydantic

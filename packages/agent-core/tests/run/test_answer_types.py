@@ -4,11 +4,10 @@ import dataclasses
 import datetime
 import json
 import socket
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 import pytest
 from pydantic import BaseModel, Field
-from typing_extensions import TypedDict
 
 from handrail import Agent, ConfigurationError, Connector
 from handrail.testing import ScriptedModel
@@ -37,6 +36,7 @@ class Spot(TypedDict):
         (list[Link], None, [], []),
         (Post, {"day": "soon"}, {"day": "2026-01-02"}, Post(datetime.date(2026, 1, 2))),
         (Spot, {}, {"lat": 1}, {"lat": 1.0}),
+        (list[Spot], [{}], [{"lat": 1}], [{"lat": 1.0}]),
         (Link | None, "Nothing", None, None),
         (dict[int, set[str]], {"a": []}, {"1": ["x"]}, {1: {"x"}}),
         (Annotated[int, Field(lt=1)], 1, 0, 0),

@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from handrail._base.errors import ConfigurationError
 from handrail._base.messages import Reply, ToolSpec
 from handrail._journal.events import AnswerRejected, RunFinished
+from handrail_action_kernel.internal import for_pydantic
 from handrail_delegation_schema import Schema
 
 MAX_PROBLEMS_SHOWN = 20
@@ -64,9 +65,9 @@ def as_json(answer: Any) -> Any:
 def _read_type(source: Any) -> tuple[pydantic.TypeAdapter[Any], dict[str, Any]]:
     is_model = isinstance(source, type) and issubclass(source, pydantic.BaseModel)
     try:
-        adapter = pydantic.TypeAdapter(source)
+        adapter = pydantic.TypeAdapter(for_pydantic(source))
         schema = source.model_json_schema() if is_model else adapter.json_schema()
-    except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation, SyntaxError) as error:
+    except (pydantic.PydanticUserError, NameError, SyntaxError) as error:
         cause = str(error).partition("\n")[0]
         raise ConfigurationError(
             f"returns={source!r:.100} is neither a schema nor a type that pydantic reads as JSON: {cause}"
