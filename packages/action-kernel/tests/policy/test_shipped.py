@@ -88,6 +88,11 @@ NO_READS = [
     *("git -c core.pager=sh log", "git -C .. log", "git -C bare log", "git branch new", "git branch -m a b"),
     *("git tag v1", "git config user.name a", "git stash", "git remote add a b", "git log -p -S password"),
     *("npm ls --prefix ..", "pip list --outdated", "test -v 'a[$(touch x)]'", "python -V -c 1", "cat */.env"),
+    *("find {.,src} | xargs cat", "find sr? | xargs wc", "find src | sort < a | xargs cat", "sort {-o,x}"),
+    *("find src | xargs cat < a", "find src | head 5 | xargs cat", "git ls-files | xargs cat", "ls {1..9}"),
+    *("ls # a\ntouch x", "ls &\\\n& ls", "time touch x", "PAGER=sh git log", "if cd src; then ls ..; fi"),
+    *("cat ./**/*.txt", "less +!sh a", "tar -xf a", "tar -tf host:a", "yq -i .a b", "sed 's|a|b|w x' a"),
+    *("jq -n '$ ENV'", "ps -eo environ", "printenv OTHER", "git symbolic-ref HEAD refs/heads/a"),
 ]
 REFUSED = [
     *(("Read", {"file_path": name}) for name in (".env", "a/.ENV.local", "prod.env", ".npmrc", "alias")),

@@ -28,19 +28,25 @@ git remote remove|rm|set-url
 shred|wipefs|blkdiscard|fdisk|sfdisk|parted|mkswap|mkfs|truncate
 dd of=*
 diskutil erase*
-shutdown|reboot|halt|poweroff|userdel|groupdel|passwd|chpasswd|su|doas|umount
-systemctl|service|launchctl stop|disable|mask|kill|poweroff|reboot|unload
+shutdown|reboot|halt|poweroff|init|userdel|usermod|groupdel|passwd|chpasswd|su|doas|umount
+mount -o
+systemctl|service|launchctl stop|restart|disable|mask|kill|poweroff|reboot|unload
 killall
 pkill -9|-u
 kill 1
 kill -9 -1
+kill -9 $()
 crontab !-l
 iptables|ip6tables -F|--flush|-X
 ufw disable|reset
 history -c
 chmod|chown|chgrp -R|--recursive 777|0777|000|a+rwx|root*
 chmod 777|0777|000
-apt|apt-get|dnf|yum remove|purge|autoremove
+apt|apt-get|dnf|yum|brew remove|uninstall|purge|autoremove
+conda env remove
+npm uninstall -g|--global
+tar --remove-files
+ln -f /dev/null *
 rsync --delete|--delete-after|--delete-before|--remove-source-files
 docker|podman prune
 docker|podman volume remove
@@ -48,6 +54,7 @@ docker|podman rm|rmi
 docker|podman kill|stop $()
 docker|podman|docker-compose down -v|--volumes|--rmi
 kubectl|oc delete|drain
+kubectl|oc replace --force
 kubectl|oc scale --replicas=0
 helm uninstall|delete|rollback
 terraform|tofu|terragrunt|pulumi|cdk|vagrant destroy
@@ -58,6 +65,7 @@ aws sync --delete
 gcloud|gsutil|az|doctl|bq|gh|glab|rclone|minikube delete|rm|rb|remove|purge
 heroku|fly|flyctl|vercel|netlify|firebase|wrangler|serverless delete|*:delete|destroy|*:destroy|remove|*:reset
 gh api DELETE
+gh pr merge --admin
 curl --request=DELETE|-X=DELETE
 npm|pnpm|yarn unpublish|deprecate
 cargo|gem yank
@@ -103,6 +111,8 @@ vercel env pull
 npm token
 npm config get *_auth*
 terraform|tofu state pull
+terraform|tofu output -json|-raw
+history
 rails credentials:show
 ls *.ssh|*.ssh/|*.aws|*.aws/|*.gnupg
 ps e|eww|auxe|auxeww
@@ -128,8 +138,11 @@ DESTRUCTIVE_QUERY = (
 )
 
 INTERPRETERS = frozenset({"python", "python3", "node", "ruby", "perl", "php", "iex"})
-DESTRUCTIVE_CODE = r"rmtree\(|rmSync\(|rm_rf|(system|run|call|exec\w*)\(.{1,2}rm -rf"
-REVEALING_CODE = r"(print|log|dumps|stringify|dict)\((os\.environ|process\.env)\)|['\"/]\.env['\"]"
+DESTRUCTIVE_CODE = r"rmtree\(|rmSync\(|rm_rf|unlink glob|(system|run|call|exec\w*)\(.{1,2}rm -rf"
+REVEALING_CODE = (
+    r"(^|(print|log|dumps|stringify|dict)\()(os\.environ|process\.env|os\.getenv)"
+    r"(\)|$|[^)]{0,40}(SECRET|TOKEN|PASSW|_KEY))|['\"/]\.env['\"]"
+)
 
 DOWNLOADERS = frozenset({"curl", "wget", "base64", "iwr", "irm"})
 """What these print is code that nobody has read."""

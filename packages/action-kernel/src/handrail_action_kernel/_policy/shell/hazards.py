@@ -14,7 +14,7 @@ from .arguments import Arguments
 from .launchers import SHELLS, Run, fed_text, launched_words, runs
 from .place import Place
 from .reading import SECRET_WORDS, searched_folders, split_operands
-from .syntax import SUBSTITUTED, Command, Source
+from .syntax import SUBSTITUTED, Command, Source, choices_in
 
 _VALUED = {
     "git": ("-C", "-m", "-b", "--message", "--grep"),
@@ -78,8 +78,9 @@ def _arguments(run: Run) -> Arguments:
 
 def _expanded(word: str, place: Place) -> list[str]:
     """The word, and the files that it matches if it is a glob."""
-    matches = place.expand(word) if "*" in word or "?" in word else None
-    return [word, *(matches or ())]
+    words = choices_in(word)
+    globs = [each for each in words if "*" in each or "?" in each]
+    return [*words, *(match for glob in globs for match in place.expand(glob) or ())]
 
 
 def _paths(words: list[str], place: Place) -> list[str]:
@@ -293,7 +294,9 @@ def _files_taken(run: Run, place: Place) -> list[str]:
     """The words that name a file whose content the program takes in."""
     arguments = _arguments(run)
     taken = [word.text for sign, word in run.command.redirects if sign == "<"]
-    if run.program in readers.SHOW_CONTENT:
+    if run.program == "for":
+        taken += run.arguments[2:]
+    elif run.program in readers.SHOW_CONTENT:
         taken += split_operands(readers.SHOW_CONTENT[run.program], arguments)[1]
     elif run.program in dangers.COPIERS:
         taken += Arguments(run.program, run.arguments, ("-i", "-e", "--exclude")).operands[:-1]

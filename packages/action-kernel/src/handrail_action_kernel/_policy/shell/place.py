@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
@@ -57,6 +58,12 @@ class Place:
 
     def expand(self, glob: str) -> list[str] | None:
         """What a glob matches, or None if shells differ on that or it is too much to look at."""
+        top, is_deep, rest = glob.partition("/**/")
+        if is_deep:  # Some shells go down to any depth here, so all that is below must be open.
+            is_plain = re.fullmatch(r"[\w./-]+", top) and re.fullmatch(r"[\w*][\w*.-]*", rest)
+            if not (is_plain and self.is_open(top) and self.holds_no_secret(top)):
+                return None
+            glob = f"{top}/*/{rest}"
         if "[" in glob or "**" in glob:
             return None
         found, seen = ["/" if glob.startswith("/") else ""], 0

@@ -60,21 +60,24 @@ SHOW_FACTS = {
 """These print names, sizes and the like."""
 
 READ_NO_FILE = frozenset(
-    {"echo", "pwd", "true", "false", "which", "type", "whereis", "basename", "dirname", "tr", "seq"}
-    | {"whoami", "id", "groups", "uname", "arch", "nproc", "uptime", "free", "locale"}
+    {"echo", "pwd", "true", "false", "fi", "which", "type", "whereis", "basename", "dirname", "tr", "seq"}
+    | {"whoami", "id", "groups", "uname", "arch", "nproc", "uptime", "free", "locale", "sleep"}
 )
 
 QUERIES = {
     "command": r"-[vV]( [\w.+-]+)+",
     "date": r"(-u ?|--utc ?|-I\w* ?|-R ?)*(\+.*)?",
     "hostname": r"(-[sf])?",
-    "ps": r"([auxwf]+|-[aAfuxw]+|-ef|-p \d+)?( --sort=[-%\w]+)?",
+    "ps": r"([auxwf]+|-[aAfuxw]+|-ef|-p \d+)?( ?-e?o (p?pid|user|cmd|comm|args|%cpu|%mem|,)+)?"
+    r"( --sort=[-%\w]+)?",
     "pgrep": r"(-[flax]+ )*[\w .-]+",
-    "go": r"version",
+    "lsof": r"(-[nPt]+ )*-[nPt]*i ?(tcp|TCP)?(:\d+)?( -[nPt]+)*",
+    **dict.fromkeys(("ss", "netstat"), r"-[tulnpa]+"),
+    "go": r"version|env( GO(PATH|ROOT|OS|ARCH|MOD|VERSION))+",
     "java": r"--?version",
     **dict.fromkeys(("node", "ruby", "php"), r"-v"),
     "top": r"-b ?-?n ?1",
-    "npm": r"-v|(ls|list)( --depth[= ]\d+| --all| --json| @?\w[\w/.-]*)*",
+    "npm": r"-v|run|(ls|list)( --depth[= ]\d+| --all| --json| @?\w[\w/.-]*)*",
     "uv": r"pip (list|freeze|show( \w[\w.-]*)+)",
     **dict.fromkeys(("python", "python3", "rustc", "cargo"), r"-V"),
     **dict.fromkeys(("pip", "pip3"), r"list( --format=\w+)?|freeze|check|show( -f)?( \w[\w.-]*)+"),
@@ -87,6 +90,26 @@ TELL_VERSION = frozenset(
     | {"git", "gh", "docker", "bash", "zsh", "curl", "psql", "sqlite3", "rg", "jq"}
 )
 """These may be asked for their ``--version``."""
+
+ONE_FORM = {
+    **dict.fromkeys(("less", "more", "bat", "zcat", "cloc", "tokei"), ""),
+    "tar": r"-?(t[zjJv]*|[zjJv]+t)f",
+    "unzip": r"-l",
+    "yq": r"\.[\w.\[\]]*",
+}
+"""Program -> a pattern for the one word, if any, with which it only reads the files that follow."""
+
+PREAMBLE = (
+    ("if|then|elif|else|time", 1),
+    ("(LC_ALL|LANG)=C|(GIT_)?PAGER=cat|NO_COLOR=1", 1),
+    (r"timeout \d+[sm]?", 2),
+)
+"""What may stand before a command and changes nothing that it can do, in order, with its number of words."""
+
+FILTERS = r"sort|uniq|(head|tail)( -n \d+| -\d+)?|grep( -v)? [\w./]+"
+"""These pass on some of the names that they are given, and make up none."""
+GIT_NAMES = r"git (ls-files|diff --name-only)( -z| --cached| [\w*][\w*./-]*)*"
+"""These print the names of the project's files."""
 
 OPEN_VARIABLES = frozenset(
     {"PATH", "HOME", "PWD", "OLDPWD", "SHELL", "USER", "LANG", "TERM", "EDITOR", "TMPDIR", "OSTYPE"}
@@ -107,8 +130,17 @@ FIND_TESTS = frozenset(
 
 GIT_READS = frozenset(
     {"status", "diff", "log", "show", "blame", "grep", "shortlog", "describe", "whatchanged", "cherry"}
-    | {"rev-parse", "rev-list", "merge-base", "name-rev", "show-ref", "show-branch", "for-each-ref"}
-    | {"ls-files", "ls-tree", "cat-file", "diff-tree", "range-diff", "count-objects", "check-ignore"}
+    | {
+        "rev-parse",
+        "rev-list",
+        "merge-base",
+        "name-rev",
+        "show-ref",
+        "show-branch",
+        "for-each-ref",
+        "range-diff",
+    }
+    | {"ls-files", "ls-tree", "cat-file", "diff-tree", "count-objects", "check-ignore", "check-attr"}
     | {"stash list", "stash show", "reflog show", "worktree list", "submodule status", "remote get-url"}
 )
 GIT = Reader(
@@ -120,7 +152,9 @@ _GIT_LISTING = (
     r"|(-l|--list|--(no-)?(merged|contains)|--points-at)( [\w*][^ ]*)?))*"
 )
 GIT_QUERIES = (
-    rf"(branch|tag){_GIT_LISTING}|remote( -v| --verbose)?|reflog( -n \d+| -\d+| --oneline)*"
-    r"|config( --local| --global)?( --get)? (user\.(name|email)|core\.\w+|remote\.\w+\.url)"
+    rf"(branch|tag){_GIT_LISTING}|remote( -v| --verbose)?|reflog( -n \d+| -\d+| --oneline| --date=\w+)*"
+    r"|submodule|symbolic-ref( --short| -q)* [\w/]+"
+    r"|config( --local| --global)?( --get)? "
+    r"(user\.(name|email)|(core|init|pull|push)\.\w+|remote\.\w+\.url)"
 )
 """The forms in which git's other commands only list."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from . import readers
 from .arguments import Arguments
 from .place import Place
-from .syntax import Command, Source, Word, parse
+from .syntax import Command, Source, Word, choices_in, parse
 
 SECRET_WORDS = (
     r"(?i)secret|passw|credential|(api|access|private|auth)[_ -]?(key|token)|^token|(?-i:TOKEN|KEY|AKIA|RSA)"
@@ -20,10 +20,11 @@ _MAX_WORDS = 1000
 _MAX_PLACES = 8
 _SED_TEXT = r"(?:[^/\\\[\n]|\\[^\n]|\[\^?[\w .,-]+\])*"
 _SED_ADDRESS = rf"(?:\d+|\$|/{_SED_TEXT}/)"
-_SED_STEP = rf"(?:{_SED_ADDRESS}(?:,\+?{_SED_ADDRESS})?)?(?:[pqd=]|s/{_SED_TEXT}/{_SED_TEXT}/[gpI\d]*)"
+_SED_SWAP = "|".join(f"s/{_SED_TEXT}/{_SED_TEXT}/".replace("/", mark) for mark in ("/", r"\|", "#"))
+_SED_STEP = rf"(?:{_SED_ADDRESS}(?:,\+?{_SED_ADDRESS})?!?)?(?:[pqd=]|(?:{_SED_SWAP})[gpI\d]*)"
 _SCRIPT_DOES_MORE = {
     "awk": r"system|getline|ENVIRON|ARG[VC]|SYMTAB|[@\n]",
-    "jq": r"env|ENV|import|include",
+    "jq": r"(?<![.a-z_])(env|import|include)\b|ENV",
 }
 
 
@@ -34,40 +35,57 @@ def only_reads(root: str, command: Source, folder: str = ".") -> bool:
         return False
     places = [Place(root, folder)]
     for each in line.commands:
-        if len(places) > _MAX_PLACES or not all(_command_reads(each, place) for place in places):
+        words = _without_preamble(each.words)
+        if len(places) > _MAX_PLACES or not all(_command_reads(each, words, place) for place in places):
             return False
-        if each.texts[0] == "cd":
-            moved = [place.at(each.texts[1]) for place in places]
-            is_certain = each is line.commands[0] and each.ended_by == "&&" and moved[0].is_folder(".")
+        if words and words[0].text == "cd":
+            moved = [place.at(words[1].text) for place in places]
+            is_first = each is line.commands[0] and words == each.words
+            is_certain = is_first and each.ended_by == "&&" and moved[0].is_folder(".")
             places = moved if is_certain else places + moved
     return True
 
 
-def _command_reads(command: Command, place: Place) -> bool:
-    if not command.words or not place.is_open("."):
+def _without_preamble(words: list[Word]) -> list[Word]:
+    """To a shell, a keyword is one only at the start, and an assignment only before a program."""
+    for pattern, length in readers.PREAMBLE:
+        start = words[:length]
+        is_bare = not any(word.is_quoted for word in start)
+        if is_bare and words[length:] and re.fullmatch(pattern, " ".join(word.text for word in start)):
+            words = words[length:]
+    return words
+
+
+def _command_reads(command: Command, words: list[Word], place: Place) -> bool:
+    if not words or not place.is_open("."):
         return False
-    program, *words = command.words
-    if program.variables or any(_unknown(word, program.text) for word in words):
+    program, *words = words
+    if program.variables or any(_is_unknown(word, program.text) for word in words):
         return False
     for _, source in command.redirects:
-        if source.is_glob or _unknown(source, "") or not place.is_open(source.text):
+        if _expands(source) or not place.is_open(source.text):
             return False
     if program.text == "cd":
-        return len(words) == 1 and not words[0].is_glob and _is_folder_name(words[0].text, place)
+        return len(words) == 1 and not _expands(words[0]) and _is_folder_name(words[0].text, place)
     texts = []
     for word in words:
-        matches = place.expand(word.text) if word.is_glob else []
-        if matches is None or any(match.startswith("-") or not place.is_open(match) for match in matches):
-            return False
-        texts += matches or [word.text]
+        for text in word.alternatives():
+            matches = place.expand(text) if word.is_glob else []
+            if matches is None or any(match.startswith("-") or not place.is_open(match) for match in matches):
+                return False
+            texts += matches or [text]
     if program.text == "xargs":
-        return _xargs_reads(texts, command.piped_from, place)
+        return _xargs_reads(texts, _source_of_names(command), place)
     return _program_reads(program.text, texts, place)
 
 
-def _unknown(word: Word, program: str) -> bool:
+def _expands(word: Word) -> bool:
+    return word.is_glob or bool(word.variables) or word.has_choices
+
+
+def _is_unknown(word: Word, program: str) -> bool:
     """Whether the shell may turn the word into something that we cannot see."""
-    if word.has_braces and ("," in word.text or ".." in word.text):
+    if word.has_choices and (word.variables or word.alternatives() == [word.text]):
         return True
     is_shown = program == "echo" and readers.OPEN_VARIABLES.issuperset(word.variables)
     return bool(word.variables) and (not is_shown or word.is_glob or "[" in word.text)
@@ -82,10 +100,14 @@ def _program_reads(program: str, words: list[str], place: Place) -> bool:
         return True
     if program in readers.QUERIES:
         return re.fullmatch(readers.QUERIES[program], " ".join(words)) is not None
+    if program in readers.ONE_FORM:
+        return _has_its_form(readers.ONE_FORM[program], words, place)
+    if program == "printenv":
+        return bool(words) and readers.OPEN_VARIABLES.issuperset(words)
     if program == "printf":  # Its other formats can set a variable, or evaluate one.
         return bool(words) and not words[0].startswith("-") and "%" not in words[0].replace("%s", "")
-    if program in ("test", "["):
-        operands = words[:-1] if program == "[" else words
+    if program in ("test", "[", "[["):
+        operands = words if program == "test" else words[:-1]
         return len(operands) == 2 and operands[0] in ("-e", "-f", "-d", "-s") and place.is_inside(operands[1])
     if program == "git":
         return _git_reads(words, place)
@@ -105,9 +127,21 @@ def _program_reads(program: str, words: list[str], place: Place) -> bool:
     folders = searched_folders(program, arguments, files, place)
     if (folders or not files) and any(re.search(SECRET_WORDS, script) for script in scripts):
         return False
-    if any(os.path.realpath(place.path(file)).endswith("/.git/config") for file in files):
-        return False  # A remote's address may hold a token.
+    if not all(file == "/dev/null" or _may_print(file, place) for file in files):
+        return False
     return _script_reads(program, arguments, scripts) and _search_reads(program, arguments, folders, place)
+
+
+def _has_its_form(pattern: str, words: list[str], place: Place) -> bool:
+    if pattern and not (words and re.fullmatch(pattern, words[0])):
+        return False
+    files = words[1:] if pattern else words
+    return all(re.fullmatch(r"[\w./][\w./-]*", file) and _may_print(file, place) for file in files)
+
+
+def _may_print(file: str, place: Place) -> bool:
+    """A remote's address in git's settings may hold a token."""
+    return place.is_open(file) and not os.path.realpath(place.path(file)).endswith("/.git/config")
 
 
 def split_operands(reader: readers.Reader, arguments: Arguments) -> tuple[list[str], list[str]]:
@@ -163,7 +197,8 @@ def _script_reads(program: str, arguments: Arguments, scripts: list[str]) -> boo
 def _search_reads(program: str, arguments: Arguments, folders: list[str], place: Place) -> bool:
     if program != "diff" and arguments.has("--files", "-l", "-c"):  # Only names and counts are printed.
         return True
-    globs = arguments.values_of("--include", "-g", "--glob", "--iglob")
+    given = arguments.values_of("--include", "-g", "--glob", "--iglob")
+    globs = [each for glob in given if program != "rg" or glob[:1] != "!" for each in choices_in(glob)]
     if any(map(place.is_secret, globs)):
         return False
     hidden = program != "rg" or arguments.has("-u", "-.", "--hidden", "--unrestricted") or bool(globs)
@@ -220,12 +255,20 @@ def _find_folders(words: list[str]) -> list[str]:
     return list(takewhile(lambda word: not word.startswith("-") and word not in ("!", "("), words))
 
 
-def _xargs_reads(words: list[str], feeder: Command | None, place: Place) -> bool:
-    action = words[1:] if words[:1] in (["-0"], ["-r"]) else words
-    source = feeder.texts if feeder else []
-    if source == ["git", "ls-files"]:
-        return action[:1] == ["wc"] and _reads_found_files(action, [], place)
-    if source[:1] != ["find"] or "-printf" in source or "-exec" in source:
+def _source_of_names(command: Command) -> list[str]:
+    """The words of the command whose output reaches ``xargs``, or none if they are in doubt."""
+    while command.piped_from and not command.redirects:
+        command = command.piped_from
+        if not re.fullmatch(readers.FILTERS, " ".join(command.texts)):
+            return [] if any(map(_expands, command.words)) else command.texts
+    return []
+
+
+def _xargs_reads(words: list[str], source: list[str], place: Place) -> bool:
+    action = list(dropwhile(lambda word: word in ("-0", "-r"), words))
+    if re.fullmatch(readers.GIT_NAMES, " ".join(source)):
+        return _reads_found_files(action, [], place)
+    if source[:1] != ["find"] or not {"-printf", "-exec", "-ls"}.isdisjoint(source):
         return False
     return _reads_found_files(action, source[1:], place)
 
@@ -244,6 +287,7 @@ def _reads_found_files(action: list[str], find: list[str], place: Place) -> bool
         return True
     folders = _find_folders(find)
     tests = find[len(folders) :]
+    tests = tests[2:] if tests[:2] == ["-type", "f"] else tests
     is_narrowed = tests[:1] == ["-name"] and not {"-o", "-or"} & set(tests) and "[" not in "".join(tests[1:2])
     only = tests[1:2] if is_narrowed else []
     return all(place.holds_no_secret(folder, only=only) for folder in folders or ["."])

@@ -51,6 +51,16 @@ class Word:
         self.has_braces = False
         self.variables: list[str] = []
 
+    @property
+    def has_choices(self) -> bool:
+        """Whether braces may make several words of it."""
+        inner = self.text.partition("{")[2].rpartition("}")[0]
+        return self.has_braces and ("," in inner or ".." in inner)
+
+    def alternatives(self) -> list[str]:
+        """The words that ``a.{js,ts}`` stands for. With braces of any other kind, the text itself."""
+        return choices_in(self.text) if self.has_braces and not self.is_quoted else [self.text]
+
 
 class Command:
     """One simple command, with its redirects."""
@@ -72,12 +82,19 @@ class Line:
     """Every command of a line, those in substitutions too.
 
     ``features`` names what it uses beyond words, quotes, pipes and lists: "variable", "input" (a file as
-    standard input), "mark" (a brace or ``!``) and "other", which covers what cannot be parsed.
+    standard input), "mark" (a brace, ``!``, a comment or a line that goes on after a space) and "other",
+    which covers what cannot be parsed.
     """
 
     def __init__(self) -> None:
         self.commands: list[Command] = []
         self.features: set[str] = set()
+
+
+def choices_in(text: str) -> list[str]:
+    """The texts that one plain list in braces stands for, or else the text itself."""
+    found = re.fullmatch(r"([^{}]*){([\w.-]+(?:,[\w.-]+)+)}([^{}]*)", text)
+    return [found[1] + choice + found[3] for choice in found[2].split(",")] if found else [text]
 
 
 def parse(source: Source) -> Line:
@@ -137,9 +154,10 @@ class _Scanner:
             self._redirect = text.lstrip("0123456789")
             self._line.features.add("input" if text == "<" else "other")
         elif kind == "joined":
-            self._line.features.add("other")  # It can split an operator.
+            is_between_words = self._text.endswith(" \\\n", 0, self._position)
+            self._line.features.add("mark" if is_between_words else "other")  # It can split an operator.
         elif text == "#" and not self._parts:
-            self._line.features.add("other")
+            self._line.features.add("mark")
             self._position = self._end_of_line()
         else:
             self._add_to_word(kind, text)
