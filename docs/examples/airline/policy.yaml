@@ -37,9 +37,9 @@ rules:
 
   - id: look-up-the-customer
     tools: [book_reservation]
-    when: "!(inputs.user_id in memory.customer)"
+    when: inputs.total_baggages != 0 && !(inputs.user_id in memory.customer)
     decision: deny
-    reason: Look up the customer's profile first
+    reason: Look up the customer's profile first, since the free bags depend on it
 
   - id: look-up-the-reservation
     tools: [cancel_reservation, update_reservation_flights]
@@ -67,8 +67,8 @@ rules:
   - id: payment-on-file
     tools: [book_reservation]
     when: >-
-      inputs.payment_methods.exists(pay,
-        pay.amount < 0 || !(pay.payment_id in memory.customer[inputs.user_id].payment_methods))
+      inputs.payment_methods.exists(pay, pay.amount < 0
+        || inputs.user_id in memory.customer && !(pay.payment_id in memory.customer[inputs.user_id].payment_methods))
     decision: deny
     reason: Each payment method must be in the customer's profile, and no amount may be negative
 
@@ -78,7 +78,8 @@ rules:
       cel.bind(free_bags, {'regular': {'basic_economy': 0, 'economy': 1, 'business': 2},
                            'silver':  {'basic_economy': 1, 'economy': 2, 'business': 3},
                            'gold':    {'basic_economy': 2, 'economy': 3, 'business': 3}}
-                          [memory.customer[inputs.user_id].membership][inputs.cabin] * size(inputs.passengers),
+                          [memory.customer[?inputs.user_id].membership.orValue('regular')]
+                          [inputs.cabin] * size(inputs.passengers),
         inputs.total_baggages < 0
         || inputs.nonfree_baggages != math.greatest(0, inputs.total_baggages - free_bags))
     decision: deny
@@ -108,7 +109,8 @@ rules:
         && known.all(places, size(places) > 0)
         && !(legs.exists(leg, leg.origin == booked.origin)
              && legs.exists(leg, leg.destination == booked.destination)
-             && legs.exists(leg, leg.destination == booked.origin) == (booked.flight_type == 'round_trip')))))
+             && legs.exists(leg, leg.destination == booked.origin)
+                == (booked.flight_type == 'round_trip' || booked.origin == booked.destination)))))
     decision: deny
     reason: A change keeps the origin, the destination and the type of trip
 
@@ -129,6 +131,7 @@ rules:
     decision: deny
     reason: Checked bags can be added but not removed
 
+  # After a change of cabin, the bags that were already checked may stay as they were paid for.
   - id: added-bag-allowance
     tools: [update_reservation_baggages]
     when: >-
@@ -140,7 +143,10 @@ rules:
                                 'gold':    {'basic_economy': 2, 'economy': 3, 'business': 3}}
                                [memory.customer[booked.user_id].membership]
                                [memory.new_cabin[?inputs.reservation_id].orValue(booked.cabin)] * size(booked.passengers),
-             inputs.nonfree_baggages != math.greatest(0, inputs.total_baggages - free_bags)))
+             inputs.nonfree_baggages != math.greatest(0, inputs.total_baggages - free_bags)
+             && !(inputs.total_baggages > booked.total_baggages
+                  && inputs.nonfree_baggages - booked.nonfree_baggages
+                     == math.greatest(0, inputs.total_baggages - math.greatest(free_bags, booked.total_baggages)))))
     decision: deny
     reason: The customer pays for exactly those bags that are over the free allowance
 
@@ -177,26 +183,20 @@ rules:
 
   # Compensation
 
-  - id: who-is-compensated
-    tools: [send_certificate]
-    when: >-
-      !(inputs.user_id in memory.customer && memory.customer[inputs.user_id].membership in ['silver', 'gold'])
-      && !memory.reservation.exists(id, cel.bind(booked, memory.reservation[id],
-           booked.user_id == inputs.user_id && (booked.insurance == 'yes' || booked.cabin == 'business')))
-    decision: deny
-    reason: Compensation is only for a customer known to be silver or gold, to be insured or to fly business
-
-  - id: amount-of-compensation
+  - id: compensation
     tools: [send_certificate]
     when: >-
       !memory.reservation.exists(id, cel.bind(booked, memory.reservation[id],
         booked.user_id == inputs.user_id
+        && (memory.customer[?inputs.user_id].membership.orValue('') in ['silver', 'gold']
+            || booked.insurance == 'yes' || booked.cabin == 'business')
         && (inputs.amount == 100 * size(booked.passengers)
             || inputs.amount == 50 * size(booked.passengers) && id in memory.changed)))
     decision: deny
     reason: >-
-      Confirm the facts in the reservation first. A cancelled flight earns 100 a passenger. A delayed one
-      earns 50 a passenger, once the reservation has been changed or cancelled
+      Confirm the facts in the profile and the reservation first. Compensation is for a silver or gold member,
+      or a trip that is insured or in business. A cancelled flight earns 100 a passenger. A delayed one earns
+      50 a passenger, once the reservation has been changed or cancelled
 
 examples:
   - name: Economy can be cancelled for a day after booking
@@ -223,3 +223,21 @@ examples:
       - {tool: send_certificate, inputs: {user_id: ann, amount: 500}, expect: deny}
       - {tool: send_certificate, inputs: {user_id: ann, amount: -200}, expect: deny}
       - {tool: send_certificate, inputs: {user_id: ann, amount: 200}, expect: allow}
+
+  - name: One trip's insurance earns nothing for another
+    steps:
+      - {tool: get_reservation_details, inputs: {reservation_id: R1}, result: *trip}
+      - tool: get_reservation_details
+        inputs: {reservation_id: R2}
+        result: {<<: *trip, reservation_id: R2, insurance: "yes", passengers: [{first_name: Ann}]}
+      - {tool: send_certificate, inputs: {user_id: ann, amount: 200}, expect: deny}
+      - {tool: send_certificate, inputs: {user_id: ann, amount: 100}, expect: allow}
+
+  - name: A bag that was paid for stays so after an upgrade
+    steps:
+      - {tool: get_user_details, inputs: {user_id: ann}, result: {membership: regular, payment_methods: {}}}
+      - tool: get_reservation_details
+        inputs: {reservation_id: R1}
+        result: {<<: *trip, cabin: business, total_baggages: 3, nonfree_baggages: 1}
+      - {tool: update_reservation_baggages, inputs: {reservation_id: R1, total_baggages: 4, nonfree_baggages: 2}, expect: deny}
+      - {tool: update_reservation_baggages, inputs: {reservation_id: R1, total_baggages: 4, nonfree_baggages: 1}, expect: allow}
