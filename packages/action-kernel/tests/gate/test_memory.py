@@ -189,10 +189,12 @@ async def test_a_large_memory_serves_lookups_by_an_input_and_denies_a_search():
     assert "over 10,000 entries" in (await searching.do("use", {"id": 5})).reason
 
 
-async def test_memory_is_deleted_with_its_user(store_url):
+async def test_memory_is_exported_and_deleted_with_its_user(store_url):
     async with Gated(ORDERS % "user", store_url) as kernel:
         for user in ("ann", "bob"):
             await kernel.do("get", gives=ORDER, user_id=user)
+        (entry,) = (await kernel.store.export_user("ann"))["memory"]
+        assert (entry["name"], entry["key"], entry["value"]) == ("order", 7, ORDER)
         await kernel.store.delete_user("ann")
         phases = [await kernel.phase("refund", REFUND, user_id=user) for user in ("ann", "bob")]
         assert phases == ["rejected", "completed"]
@@ -211,11 +213,11 @@ async def test_a_remembered_secret_is_judged_and_never_shown():
         return f"Card {card.get_secret_value()}"
 
     kernel = Gated(policy({"key": "inputs.card"}, "memory.m.exists(card, card.startsWith('41'))"))
-    first = await kernel.call(get, {"card": "4111-2222-3333"}, proposed_by="agent")
-    second = await kernel.do("use")
+    first = await kernel.call(get, {"card": "4111-2222-3333"}, proposed_by="agent", user_id="ann")
+    second = await kernel.do("use", user_id="ann")
     assert second.phase == "pending_approval"
     shown = [event.to_json() for action in (first, second) for event in await kernel.history(action.id)]
-    assert "4111" not in json.dumps([shown, second.to_json()])
+    assert "4111" not in json.dumps([shown, second.to_json(), await kernel.store.export_user("ann")])
 
 
 async def test_an_inner_policy_cannot_write_an_outer_ones_memory():

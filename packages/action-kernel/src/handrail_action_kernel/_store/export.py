@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from .._base.json import parse
 from .._base.redaction import SHORT, hidden_texts, redact
 from . import records
 from .leases import ACTIONS
@@ -37,7 +38,20 @@ def export_user(reader: Reader, user_id: str) -> dict[str, Any]:
     for name, stream in shown.items():
         if not name.startswith(ACTIONS):
             _hide(stream, "data", in_run[run_of[name]])
-    return {"user_id": user_id, "streams": shown, "records": kept}
+    export: dict[str, Any] = {"user_id": user_id, "streams": shown, "records": kept}
+    if memory := list(_memory(reader, user_id, everywhere)):
+        export["memory"] = memory
+    return export
+
+
+def _memory(reader: Reader, user_id: str, secrets: set[str]) -> Iterator[dict[str, Any]]:
+    """What policies remember of the user's calls. A row without a value only marks a doubt."""
+    query = "SELECT owner, name, key, value, at, expires FROM handrail_memory WHERE user_id = ?"
+    for owner, name, key, text, at, expires in reader.sql.rows(f"{query} ORDER BY name, at, key", (user_id,)):
+        row = parse(reader.decrypt(text, "memory", owner, name, key))
+        if "value" in row:
+            entry = redact([row["key"], row["value"]], secrets.union(row.get("secrets", ())))
+            yield {"name": name, "key": entry[0], "value": entry[1], "at": at, "expires": expires}
 
 
 def _secrets(events: Iterable[Event]) -> Iterator[str]:
