@@ -262,7 +262,7 @@ def test_a_runs_page_has_its_sub_agents_decisions_tokens_and_cost(shop, ops):
         "All done",
     )
     assert re.search(".*".join(story), page)
-    assert "support Completed" in words(ops.get("/runs"))
+    assert "Completed support for" in words(ops.get("/runs"))
 
 
 def test_without_the_token_nothing_is_seen_or_decided(shop, url, ops):

@@ -41,7 +41,9 @@ def test_each_kind_of_decision_is_told_apart_and_found(shop, ops):
         page = ops.get("/history", params={"decision": kind})
         assert (listed(page), f'class="badge {kind}"' in page.text) == ([action.id], True)
     page, today = words(ops.get("/history")), datetime.now().astimezone()
-    assert re.search(r"Completed for ann amount: 200 Approved by ada · \d+ \w+ 20\d\d, \d\d:\d\d \S+", page)
+    assert re.search(
+        r"for ann Approved Completed amount: 200 Approved by ada · \d+ \w+ 20\d\d, \d\d:\d\d \S+", page
+    )
     assert "amount: 150 Approved with changes by ada" in page
     assert re.search("Denied by bo · [^·]* · Paid before", page)
     day = timedelta(days=1)

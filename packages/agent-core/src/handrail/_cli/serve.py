@@ -15,7 +15,8 @@ from typing import Any
 
 from handrail._base.errors import ConfigurationError
 from handrail._cli import options
-from handrail._web.inbox.inbox import LOOPBACK, Inbox
+from handrail._web.app import LOOPBACK
+from handrail._web.inbox.inbox import Inbox
 from handrail_action_kernel import Store
 from handrail_action_kernel.internal import printable
 

@@ -108,6 +108,8 @@ class Access:
                 "A page must know who decides. Give it either tokens={name: token} or identify=, "
                 "a function from a request to the name that your app has signed in."
             )
+        if identify is not None and not callable(identify):
+            raise ConfigurationError(f"identify must be a function, not {type(identify).__name__}.")
         self._store, self._identify = store, identify
         self._tokens = {} if tokens is None else _checked_tokens(tokens)
         self._hosts = {_host_name(host.strip()) for host in ([hosts] if isinstance(hosts, str) else hosts)}

@@ -29,12 +29,12 @@ BESIDE = "handrail.beside"
 
 
 class Site:
-    """The ``templates`` and ``static`` folders of one package."""
+    """The ``templates`` and ``static`` folders of the inbox or the chat, with those that they share."""
 
-    def __init__(self, package: str) -> None:
-        self._package = package
+    def __init__(self, name: str) -> None:
+        self._packages = [f"handrail._web.{name}", "handrail._web"]
         self.templates = jinja2.Environment(
-            loader=jinja2.PackageLoader(package),
+            loader=jinja2.ChoiceLoader([jinja2.PackageLoader(each) for each in self._packages]),
             autoescape=True,
             finalize=text.visible,
             undefined=jinja2.StrictUndefined,
@@ -43,12 +43,10 @@ class Site:
             auto_reload=False,
         )
         self.templates.filters.update(marked=text.marked, clip=text.clip)
+        self.templates.globals.update(site_name=name, inputs_of=text.inputs_of, main_inputs=text.main_inputs)
 
     def static(self) -> Mount:
-        """Return the route to the package's files, and to the styles and the icon that all pages share."""
-        return Mount(
-            "/static", StaticFiles(packages=[(self._package, "static"), ("handrail._web", "static")])
-        )
+        return Mount("/static", StaticFiles(packages=[(each, "static") for each in self._packages]))
 
     def page(self, request: Request, name: str, status: int = 200, **values: Any) -> Response:
         """Return a page, or 304 to a script that already has just this one."""

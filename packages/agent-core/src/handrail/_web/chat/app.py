@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, MutableMapping
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from handrail._agent.agent import Agent, runner_of
 from handrail._base.errors import ConfigurationError
+from handrail._web.app import LOOPBACK, WatchingApp, needing_the_extra
 from handrail._web.chat.worker import Worker
-from handrail._web.inbox.inbox import LOOPBACK
-
-Message = MutableMapping[str, Any]
 
 
-class ChatApp:
+class ChatApp(WatchingApp):
     """An ASGI app on which people talk to an agent: a page at ``/``, and AG-UI at ``POST /ag-ui``.
 
     People are known either by ``identify(request)``, which returns the name that the host has signed in, or
@@ -33,38 +30,17 @@ class ChatApp:
         allowed_hosts: Iterable[str] = LOOPBACK,
         title: str | None = None,
     ) -> None:
-        try:
+        with needing_the_extra("chat"):
             from handrail._web.access import Access
             from handrail._web.chat.routes import build_app
-        except ModuleNotFoundError as error:
-            raise ConfigurationError(
-                f"The chat needs {error.name}. Install handrail-agent-core with its extra `inbox`."
-            ) from error
         if not isinstance(agent, Agent):
             raise ConfigurationError(f"ChatApp serves an Agent, not {type(agent).__name__}.")
-        if identify is not None and not callable(identify):
-            raise ConfigurationError(f"identify must be a function, not {type(identify).__name__}.")
         self._worker = Worker(runner_of(agent))
         access = Access(agent.store, tokens, identify, allowed_hosts)
-        self._app = build_app(self._worker, access, title or agent.name, lambda app: self._lifespan())
-
-    async def __call__(
-        self,
-        scope: Message,
-        receive: Callable[[], Awaitable[Message]],
-        send: Callable[[Message], Awaitable[None]],
-    ) -> None:
-        self._worker.open()  # For a host that mounted the chat and never entered it.
-        await self._app(scope, receive, send)
-
-    async def __aenter__(self) -> Self:
-        self._worker.open()
-        return self
+        self._app = build_app(self._worker, access, title or agent.name, self._lifespan)
 
     async def __aexit__(self, *exception: object) -> None:
         await self._worker.aclose()
 
-    @contextlib.asynccontextmanager
-    async def _lifespan(self) -> AsyncIterator[None]:
-        async with self:
-            yield
+    def _start_watching(self) -> None:
+        self._worker.open()

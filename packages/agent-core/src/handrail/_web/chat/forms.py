@@ -11,6 +11,8 @@ from handrail._run.questions import typed_answer
 from handrail._web.chat.wording import spoken
 
 Schema = dict[str, Any]
+Kind = Literal["text", "number", "date", "password", "one", "several", "lines"]
+"""The first four are types of HTML's ``input``."""
 _MOST_REFERENCES = 20
 
 
@@ -20,7 +22,7 @@ class Field:
     """``None`` if it is the whole answer."""
     label: str
     hint: str
-    kind: Literal["text", "number", "one", "several", "lines"]
+    kind: Kind
     choices: list[tuple[Any, str]]
     """Each value, with its label."""
     required: bool
@@ -68,15 +70,17 @@ def _field(name: str | None, shape: Schema, root: Schema, *, required: bool) -> 
     is_list = shape.get("type") == "array"
     item = _shape(shape.get("items", {}), root) if is_list else shape
     choices, hint = _choices(item), shape.get("description", "")
-    kind: Literal["text", "number", "one", "several", "lines"] = "text"
+    kind: Kind = "text"
     if choices:
         kind = "several" if is_list else "one"
     elif is_list:
         kind, hint = "lines", f"{hint} One on each line."
     elif shape.get("type") in ("integer", "number"):
         kind = "number"
-    elif shape.get("format") == "date":
-        hint += " Write it as 2030-12-31."
+    elif shape.get("format") in ("date", "password"):
+        kind = shape["format"]
+    elif shape.get("format") == "date-time":
+        hint += " Write it as 2030-12-31 14:30."
     elif shape.get("type") == "object":
         hint += " Write it as JSON."
     label = "Your answer" if name is None else spoken(name)

@@ -19,7 +19,6 @@ from handrail._connectors.errors import SignInError
 from handrail._journal.ids import digest
 from handrail._journal.reading import find_all
 from handrail._run.outcomes import OVER
-from handrail._web import text
 from handrail._web.access import Person
 from handrail._web.chat import forms, markdown, wording
 from handrail._web.chat.listing import threads_of
@@ -34,11 +33,9 @@ THREADS_BESIDE, THREADS_LISTED = 15, 50
 RUNS_SHOWN = 40
 STREAM_HEADERS = {**HEADERS, "X-Accel-Buffering": "no"}
 
-site = Site("handrail._web.chat")
+site = Site("chat")
 site.templates.filters.update(markdown=markdown.rendered_often, spoken=wording.spoken)
-site.templates.globals.update(
-    inputs_of=text.inputs_of, main_inputs=text.main_inputs, fields_of=forms.fields_of, wording=wording
-)
+site.templates.globals.update(fields_of=forms.fields_of, wording=wording)
 
 
 def has_script(request: Request) -> bool:

@@ -148,9 +148,8 @@ class _Teller:
     def _reply(self, entry: Entry, pieces: list[str]) -> Iterator[ag.BaseEvent]:
         if entry.id not in self.told:
             streamed = "".join(pieces)
-            if not entry.text.startswith(
-                streamed
-            ):  # As when a second model took over. The snapshot mends it.
+            # They differ when a second model took over. The snapshot mends that.
+            if not entry.text.startswith(streamed):
                 pieces, streamed = [], ""
             yield from self._text(entry.id, [*pieces, entry.text[len(streamed) :]])
             yield from self._end_text()

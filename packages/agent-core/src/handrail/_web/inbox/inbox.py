@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
 from handrail._base.background import spawn
 from handrail._base.errors import ConfigurationError
 from handrail._run.runs import Runs
+from handrail._web.app import LOOPBACK, WatchingApp, needing_the_extra
 from handrail._web.callbacks import cause_of
 from handrail._web.inbox.notifier import Notifier
 from handrail._web.inbox.steward import Steward
@@ -23,14 +23,12 @@ from handrail_action_kernel import Action, Store
 if TYPE_CHECKING:
     from handrail._agent.agent import Agent
 
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
 POLL_SECONDS = 1.0
-Message = MutableMapping[str, Any]
 
 log = logging.getLogger("handrail")
 
 
-class Inbox:
+class Inbox(WatchingApp):
     """An ASGI app on which people approve, edit, deny and settle the actions in a store.
 
     People are known either by ``tokens`` (name to token) or by ``identify(request)``, which returns the name
@@ -53,18 +51,14 @@ class Inbox:
         on_decided: Callable[[str], Any] | None = None,
         agent: Agent[Any] | None = None,
     ) -> None:
-        try:
+        with needing_the_extra("inbox"):
             from handrail._web.access import Access
             from handrail._web.inbox.routes import build_app
-        except ModuleNotFoundError as error:
-            raise ConfigurationError(
-                f"The inbox needs {error.name}. Install handrail-agent-core with its extra `inbox`."
-            ) from error
         if not isinstance(store, Store | str | os.PathLike):
             raise ConfigurationError(
                 "An inbox's store is a URL, a path, or the .store of an agent or kernel."
             )
-        for name, given in (("identify", identify), ("on_pending", on_pending), ("on_decided", on_decided)):
+        for name, given in (("on_pending", on_pending), ("on_decided", on_decided)):
             if given is not None and not callable(given):
                 raise ConfigurationError(f"{name} must be a function, not {type(given).__name__}.")
         if agent is not None and getattr(agent, "store", None) is not store:
@@ -76,20 +70,7 @@ class Inbox:
         self._notifier = Notifier(runs.ledger, on_pending) if on_pending else None
         self._watching: tuple[asyncio.Task[None], anyio.CancelScope] | None = None
         access = Access(runs.store, tokens, identify, allowed_hosts)
-        self._app = build_app(runs, access, self._steward, self._waker, lambda app: self._lifespan())
-
-    async def __call__(
-        self,
-        scope: Message,
-        receive: Callable[[], Awaitable[Message]],
-        send: Callable[[Message], Awaitable[None]],
-    ) -> None:
-        self._start_watching()  # For a host that mounted the inbox and never entered it.
-        await self._app(scope, receive, send)
-
-    async def __aenter__(self) -> Self:
-        self._start_watching()
-        return self
+        self._app = build_app(runs, access, self._steward, self._waker, self._lifespan)
 
     async def __aexit__(self, *exception: object) -> None:
         with anyio.CancelScope(shield=True):
@@ -101,11 +82,6 @@ class Inbox:
             await self._steward.aclose()
             if self._owns_store:
                 await self._runs.store.aclose()
-
-    @contextlib.asynccontextmanager
-    async def _lifespan(self) -> AsyncIterator[None]:
-        async with self:
-            yield
 
     def _start_watching(self) -> None:
         has_listeners = self._notifier or self._waker.has_listeners

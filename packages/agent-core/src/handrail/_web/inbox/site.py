@@ -21,11 +21,9 @@ def _number(value: int | Decimal) -> str:
     return f"{value:,.2f}" if is_in_tenths else f"{Decimal(value):,f}"
 
 
-site = Site("handrail._web.inbox")
+site = Site("inbox")
 site.templates.filters.update(dollars=timeline.dollars, dated=_dated, number=_number, json=text.as_json)
 site.templates.globals.update(
-    inputs_of=text.inputs_of,
-    main_inputs=text.main_inputs,
     fields_of=edits.fields_of,
     verdicts_of=verdicts.verdicts_of,
     DECISIONS=verdicts.DECISIONS,

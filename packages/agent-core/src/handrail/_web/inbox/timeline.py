@@ -82,7 +82,7 @@ class Group:
 def dollars(amount: float | None) -> str:
     if amount is None:
         return "Unknown"
-    if amount >= 1:
+    if amount >= 1 or amount == 0:
         return f"${amount:,.2f}"
     return "<$0.0001" if 0 < amount < 0.0001 else f"${amount:.4f}"
 
