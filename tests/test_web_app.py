@@ -3,7 +3,6 @@
 import json
 import re
 import runpy
-import shutil
 import socket
 import threading
 from dataclasses import replace
@@ -13,13 +12,16 @@ import httpx2
 import pytest
 import uvicorn
 from fastapi.testclient import TestClient
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from handrail.testing import ScriptedModel, call
+from support import chromium
+from support.chromium import Tabs
 from support.relay import KEY
 
 APP = Path(__file__).parent.parent / "docs/examples/web_app/app.py"
 PASSWORDS = {"ada": "ada's", "bob": "bob's", "manager": "the manager's"}
+browser = chromium.browser
 
 
 def model(request):
@@ -63,22 +65,11 @@ def desk(oauth_server, crm, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def visit(desk):
-    chromium = shutil.which("chromium") or pytest.skip("Chromium is missing: apt-get install chromium")
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        # The OAuth server's pages name a web font, which must not be fetched.
-        loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=[loopback_only, "--no-proxy-server"]
+def visit(browser, desk):
+    with Tabs(browser, desk, may_leave=True) as tabs:
+        yield lambda name, path="/": tabs.open(
+            path, http_credentials={"username": name, "password": PASSWORDS[name]}
         )
-
-        def visit(name, path="/"):
-            page = browser.new_page(http_credentials={"username": name, "password": PASSWORDS[name]})
-            page.goto(desk + path)
-            return page
-
-        yield visit
 
 
 def say(page, text, until):

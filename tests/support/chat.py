@@ -5,6 +5,7 @@ import json
 import threading
 from typing import Literal
 
+import pytest
 from pydantic import BaseModel, SecretStr
 
 from handrail import Agent, ChatApp, Policy, ProviderError, Reply, ToolContext, ToolResult, ask_user, tool
@@ -119,6 +120,13 @@ class HelpDesk:
     def approve(self, by="manager", **options):
         [action] = self.ledger.pending_sync()
         return self.ledger.approve_sync(action.id, approver_id=by, **options)
+
+
+@pytest.fixture
+def desk(tmp_path):
+    desk = HelpDesk(tmp_path / "store.db")
+    with desk.ledger:
+        yield desk
 
 
 def identify(request):

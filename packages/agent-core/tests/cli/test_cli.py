@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from support.folders import command
 from support.provider import calls, events, response, says
 
 COMMAND = str(Path(sys.executable).with_name("handrail"))
@@ -27,10 +28,10 @@ def handrail(*args, status=0, stdin=""):
 
 
 @pytest.fixture
-def run(provider, tmp_path, monkeypatch):
+def run(provider, tmp_path, monkeypatch, capsys):
     """The arguments that start a run of a new agent on the loopback provider."""
     monkeypatch.chdir(tmp_path)
-    handrail("new", "notes")
+    command(capsys)("new", "notes")
     return ["run", "notes", "Note milk", "--base-url", provider.url, "--model", "m"]
 
 

@@ -1,66 +1,39 @@
 """The chat's page in Chromium, at a phone's size unless a test says otherwise."""
 
 import contextlib
+import datetime
 import json
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
+from pydantic import BaseModel, SecretStr
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from handrail import ToolContext, tool
 from handrail._web.chat import pages
-from support.chat import HelpDesk
+from support import chat, chromium
+from support.chromium import Tabs, age_holds, pace_holds
 from support.inbox import served
 
-OFFLINE = [
-    "--disable-background-networking",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-
-
-@pytest.fixture
-def desk(tmp_path):
-    desk = HelpDesk(tmp_path / "store.db")
-    with desk.ledger:
-        yield desk
+PHONE = {"viewport": {"width": 360, "height": 640}, "extra_http_headers": {"x-user": "ada"}}
+browser, desk = chromium.browser, chat.desk
 
 
 @pytest.fixture
 def visit(browser, desk):
-    """``visit()`` opens the chat. No page may report an error or load anything from elsewhere."""
-    faults, urls = [], []
+    """``visit()`` opens the chat. The first visit may bring another app."""
+    sites = []
     with contextlib.ExitStack() as stack:
 
         def visit(app=None, path="/", **options):
-            if not urls:
-                urls.append(stack.enter_context(served(app or desk.chat())))
-            phone = {"viewport": {"width": 360, "height": 640}, "extra_http_headers": {"x-user": "ada"}}
-            page = browser.new_page(**phone | options)
-            page.set_default_timeout(60_000)
-            page.on("pageerror", faults.append)
-            page.on("dialog", faults.append)
-            page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
-            page.on("request", lambda request: request.url.startswith(urls[0]) or faults.append(request.url))
-            page.goto(urls[0] + path)
-            return page
+            if not sites:
+                url = stack.enter_context(served(app or desk.chat()))
+                sites.append(stack.enter_context(Tabs(browser, url)))
+            return sites[0].open(path, **PHONE | options)
 
         yield visit
         desk.model.free.set()
-        for context in browser.contexts:
-            context.close()
-    assert faults == []
 
 
 def box(page):
@@ -88,6 +61,7 @@ def test_each_call_and_its_decision_is_shown_in_plain_words(visit, desk):
     press(page, "Deny")
     expect(page.get_by_role("button", name="Approve")).to_have_count(0)
     say(page, "Any news?", "Heard: Any news?")
+    expect(page.get_by_text("Heard: Any news?")).to_be_in_viewport()
     desk.approve(inputs={"amount": 400})
     shows(page, "refunded 400")
     assert [" ".join(row.split()) for row in page.locator(".calls summary").all_inner_texts()] == [
@@ -105,14 +79,11 @@ def test_a_second_tap_never_approves_the_next_change(visit, desk):
     last.hover()
     place = last.bounding_box()
     spot = place["x"] + place["width"] / 2, place["y"] + place["height"] / 2
-    # The hold is stopped at 800 ms, so that the taps fall inside it however slow the machine is.
-    page.evaluate(
-        """addEventListener("animationstart", ({target}) =>
-            target.getAnimations().forEach((each) => { each.pause(); each.currentTime = 800; }))"""
-    )
+    pace_holds(page, 0)
     page.mouse.dblclick(*spot)
     expect(page.get_by_role("button", name="Approve")).to_have_count(1)
     expect(page.get_by_text("Working…")).to_have_count(0)
+    age_holds(page, 800)
     place = last.bounding_box()
     page.mouse.click(place["x"] + 20, place["y"] + 20)
     page.keyboard.press("Enter")
@@ -206,6 +177,26 @@ def test_a_typed_question_is_a_form_and_a_choice_is_buttons(visit):
     shows(page, json.dumps({"street": "12", "speed": "fast", "floor": None, "is_gift": True}))
 
 
+def test_a_date_is_picked_and_a_secret_answer_is_never_shown(visit, desk):
+    class Card(BaseModel):
+        expires: datetime.date
+        pin: SecretStr
+
+    @tool(sandbox="read", effects=[])
+    async def find(ctx: ToolContext) -> str:
+        """Ask for a card."""
+        card = await ctx.ask("Which card?", returns=Card)
+        return f"{card.expires:%d %B} {card.pin.get_secret_value()}"
+
+    page = visit(desk.chat(tools=[find]))
+    say(page, "find", "Which card?")
+    page.locator("[type=date]").fill("2031-02-03")
+    page.locator("[type=password]").fill("90817263")
+    press(page, "Answer")
+    shows(page, "Result: 03 February [redacted]")
+    assert "90817263" not in page.content()
+
+
 def test_a_question_that_takes_null_is_declined_with_it(visit, desk):
     @tool(sandbox="read", effects=[])
     async def find(ctx: ToolContext) -> str:
@@ -260,3 +251,10 @@ def test_a_mounted_chat_lists_each_conversation_once_and_works_with_no_script(vi
     while "Heard: Hello" not in page.content():
         page.reload()
     shows(page, "Heard: About b")
+
+
+def test_with_no_script_a_long_thread_opens_at_its_end(visit, desk):
+    agent = desk.agent()
+    for number in range(10):
+        agent.run_sync(f"Message {number}", user_id="ada", session_id="long")
+    expect(visit(java_script_enabled=False).get_by_text("Heard: Message 9")).to_be_in_viewport()

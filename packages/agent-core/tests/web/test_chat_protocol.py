@@ -13,9 +13,12 @@ import pytest
 from handrail import Agent, ChatApp, ConfigurationError, Limits, tool
 from handrail._web.chat import pages, worker
 from handrail.testing import ScriptedModel
+from support import chat
 from support.chat import HelpDesk, identify
 from support.inbox import eventually, served
 from support.oauth_server import NODE, node_package
+
+desk = chat.desk
 
 
 @pytest.fixture(scope="module")
@@ -24,13 +27,6 @@ def node():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
     with subprocess.Popen(["node", NODE / "ag_ui_client.mjs"], **pipes) as process:
         yield process
-
-
-@pytest.fixture
-def desk(tmp_path):
-    desk = HelpDesk(tmp_path / "store.db")
-    with desk.ledger:
-        yield desk
 
 
 @pytest.fixture

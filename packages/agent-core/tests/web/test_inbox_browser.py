@@ -1,60 +1,29 @@
 """The inbox in Chromium."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from handrail import Inbox
 from handrail.testing import call
+from support import chromium, inbox
+from support.chromium import Tabs, age_holds, pace_holds
 from support.desk import Desk, steps
-from support.inbox import TOKENS, Shop, served
+from support.inbox import TOKENS
 
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
-OFFLINE = [
-    "--disable-background-networking",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+browser, shop, url = chromium.browser, inbox.shop, inbox.url
 
 
 @pytest.fixture
-def shop(tmp_path):
-    with Shop(tmp_path / "store.db") as shop:
-        yield shop
-
-
-@pytest.fixture
-def visit(browser, shop):
-    """``visit()`` opens the sign-in link. No page may report an error or load anything from elsewhere."""
-    faults = []
-    with served(Inbox(shop.store, tokens=TOKENS)) as url:
+def visit(browser, url):
+    """``visit()`` opens the sign-in link."""
+    with Tabs(browser, url) as tabs:
 
         def visit(path="/", **options):
-            page = browser.new_page(base_url=url, **options)
-            page.set_default_timeout(60_000)
-            page.on("pageerror", faults.append)
-            page.on(
-                "console", lambda message: "Security Policy" in message.text and faults.append(message.text)
-            )
-            page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
-            page.goto(f"{path}?token={TOKENS['ops']}")
+            page = tabs.open(f"{path}?token={TOKENS['ops']}", **options)
             assert page.url == url + path
             return page
 
         yield visit
-        for context in browser.contexts:
-            context.close()
-    assert faults == []
 
 
 def test_the_list_is_live_and_disturbs_nobody(shop, visit):
@@ -85,27 +54,40 @@ def test_a_second_tap_approves_nothing_on_a_phone(shop, visit, scripts):
     for amount in range(200, 212):
         shop.refund(amount)
     page = visit(java_script_enabled=scripts, **PHONE)
-    for done, delay in enumerate((300, 800), 1):
-        button = page.get_by_role("button", name="Approve", exact=True).nth(2)
-        button.tap(trial=True)
-        box = button.bounding_box()
-        spot = box["x"] + 20, box["y"] + 20
-        with page.expect_navigation():
-            page.touchscreen.tap(*spot)
-            page.wait_for_timeout(delay)
-            page.touchscreen.tap(*spot)
-        expect(page.locator(".done")).to_be_in_viewport()
-        assert len(shop.kernel.pending_sync()) == 12 - done
+    buttons = page.get_by_role("button", name="Approve", exact=True)
+    buttons.nth(2).tap(trial=True)
+    pace_holds(page, 0)
+    box = buttons.nth(2).bounding_box()
+    with page.expect_navigation():
+        page.touchscreen.tap(box["x"] + 20, box["y"] + 20)
+    expect(page.locator(".done")).to_be_in_viewport()
     if scripts:
         notice = page.locator(".done").bounding_box()
-        assert notice["y"] < spot[1] < notice["y"] + notice["height"]
+        assert notice["y"] < box["y"] < notice["y"] + notice["height"]
+
+    def tap_the_next():
+        buttons.nth(2).scroll_into_view_if_needed()
+        box = buttons.nth(2).bounding_box()
+        page.mouse.click(box["x"] + 20, box["y"] + 20)  # Quick touches would count as a double click.
+
+    posts = []
+    page.on("request", lambda request: request.method == "POST" and posts.append(request))
+    for delay in (300, 800):
+        age_holds(page, delay)
+        tap_the_next()
+    assert page.evaluate("document.getAnimations().length") and posts == []
+    assert len(shop.kernel.pending_sync()) == 11
+    age_holds(page, 1200)
+    with page.expect_navigation():
+        tap_the_next()
+    assert len(shop.kernel.pending_sync()) == 10
 
 
 def test_a_button_that_has_just_appeared_or_moved_takes_no_tap(shop, visit):
     shop.refund(200), shop.refund(300)
     page = visit()
     page.get_by_role("button", name="Approve", exact=True).last.click(trial=True)
-    # Its state is read in the frame of the change, so that a slow machine cannot miss it.
+    pace_holds(page, 0)
     held = page.evaluate("""async () => {
         document.querySelector("article details").open = true;
         await new Promise((done) => new ResizeObserver(done).observe(document.body));

@@ -11,10 +11,12 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx2
 import pytest
 
 from handrail import Agent, Fleet, Inbox
 from handrail_action_kernel import default_store
+from support.folders import command
 from support.inbox import Person, Shop, eventually, link, served, words
 from support.provider import calls, says
 
@@ -28,6 +30,17 @@ def refund(amount: int) -> str:
     with open("refunds.txt", "a") as file:
         print(amount, file=file)
     return "Refunded."
+'''
+CRASH = '''
+import os, signal
+
+@tool(sandbox="read", effects=[], idempotent=True)
+def crash() -> str:
+    """Kill the process, the first time."""
+    if not os.path.exists("crashed"):
+        open("crashed", "w").close()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return "Well again."
 '''
 
 
@@ -123,16 +136,42 @@ def test_with_an_agent_an_approved_run_goes_on_with_the_model_that_began_it(fold
     assert [sent.body["model"] for sent in provider.sent] == ["chosen", "chosen"]
 
 
-def test_a_run_whose_process_died_says_so_and_goes_on_under_an_agent(folder):
-    dies_once = "    if not os.path.exists('died'):\n        open('died', 'w').close()\n        os._exit(1)\n"
-    lookup = '@tool(sandbox="read", effects=[])\ndef refund(amount: int) -> None:\n    """Look."""\n'
-    (folder / "tools.py").write_text(f"import os\nfrom handrail import tool\n{lookup}{dies_once}")
+def test_a_run_whose_process_died_says_so_and_goes_on_under_an_agent(folder, provider):
+    provider.plays(calls("crash", {}), says("Done."))
+    (folder / "tools.py").write_text(TOOLS + CRASH)
     handrail("run", "desk", "Refund me.")
     with served(Inbox(default_store(), identify=lambda _: "ops")) as url, Person(url) as person:
         path = link(person.get("/runs?status=interrupted"), "Refund me.")
         assert re.search("Its process died.*handrail continue run_", words(person.get(path)))
     with serving("--agent", "desk") as process, next_person(process) as person:
         eventually(lambda: "Finished" in person.get(path).text)
+
+
+def test_a_chat_is_approved_in_the_inbox_and_outlives_a_killed_server(folder, provider):
+    provider.plays(calls("refund", {"amount": 200}), calls("crash", {}, "call_2"), says("All **done**."))
+    (folder / "tools.py").write_text(TOOLS + CRASH)
+    message = {"id": "m", "role": "user", "content": "Refund me."}
+    asked = {"threadId": "t", "runId": "r", "messages": [message]}
+
+    with running("serve", "--port", "0", "--agent", "desk", "--approver", "ada") as process:
+        told = "".join(process.stdout.readline() for _ in range(4))
+        url, token = re.search(r"Chat with desk:\n  ada: (\S+)/chat/\?token=(\S+)", told).groups()
+        with Person(url) as ada:
+            wrong, right = (
+                ada.post("/chat/ag-ui", json=asked, headers={"authorization": f"Bearer {each}"})
+                for each in ("no", token)
+            )
+            assert wrong.status_code == 401 and "tool_call" in right.text
+            assert "Do you approve this?" in ada.get("/chat/", params={"token": token}).text
+            assert 'href="/chat/"' in ada.get("/").text
+            with contextlib.suppress(httpx2.TransportError):
+                ada.decide(first_action(ada), "approve")
+        assert process.wait(60) == -9
+
+    with serving("--agent", "desk", "--approver", "ada") as process, next_person(process) as ada:
+        eventually(lambda: len(provider.sent) == 3)
+        eventually(lambda: "All <strong>done</strong>." in ada.get("/chat").text)
+    assert Path("refunds.txt").read_text() == "200\n"
 
 
 def test_a_run_that_began_in_another_folder_is_not_continued_here(folder):
@@ -160,7 +199,8 @@ def test_with_temporal_a_decision_wakes_the_fleet(folder, postgres_url, temporal
     assert Path("refunds.txt").read_text() == "200\n"
 
 
-def test_what_stops_it_from_starting_is_said_in_one_line():
+def test_what_stops_it_from_starting_is_said_in_one_line(capsys):
+    in_process = command(capsys)
     Path("notes.txt").write_text("This is not a database. " * 50)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])
@@ -170,6 +210,5 @@ def test_what_stops_it_from_starting_is_said_in_one_line():
             (["--store", "notes.txt"], "notes.txt"),
             (["--temporal", f"127.0.0.1:{port}"], "cannot run on SQLite"),
         ):
-            done = handrail("serve", "--port", "0", *flags)
-            assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
-            assert cause in done.stderr
+            assert in_process("serve", "--port", "0", *flags, status=1) == ""
+            assert cause in in_process.err and in_process.err.count("\n") == 1
