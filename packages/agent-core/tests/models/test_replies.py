@@ -215,6 +215,7 @@ USE = {"type": "tool_use", "id": "a", "name": "book", "input": {}}
         ("messages", claude(USE, stop="schema_enforcement_failed")),
         ("messages", claude(USE, stop="server_timeout")),
         ("messages", claude(stop="tool_use")),
+        ("messages", response({"content": []})),
     ],
 )
 async def test_a_malformed_reply_is_asked_for_again_and_never_used(api, unfit, agent, provider, booked):

@@ -152,6 +152,8 @@ async def test_what_will_not_pass_soon_is_not_retried(answer, agent, provider):
         (response([{"error": {"code": 429, "details": [{"retryDelay": "37s"}]}}], 429), 37),
         (failure("Please retry in 8.5s.", 429, details=[{"retryDelay": "8s"}]), 8.5),
         (failure("Rate limit reached. Please try again in 1m2.5s. Visit", 429), 62.5),
+        (failure("Limited upstream", 429, metadata={"retry_after_seconds": 21}), 21),
+        (failure("Flex tier capacity exceeded", 498, retry_after=4.5), 4.5),
         (failure("Please retry after 6 seconds.", 429), 6),
         (events({"error": {"code": "rate_limit_exceeded", "message": "Please try again in 250ms."}}), 0.25),
         (failure("Overloaded", 529) | {"headers": {"retry-after": "90"}}, 90),
@@ -256,6 +258,25 @@ async def test_other_limits_cost_no_history(answer, agent, provider):
     with pytest.raises(ProviderError):
         await talker.run("More", session_id="s")
     assert len(provider.sent) == 2
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        failure("The request was rejected because it was considered high risk"),
+        failure("Content violates usage guidelines.", 403),
+        failure("输入或生成内容可能包含不安全或敏感内容"),
+        failure("input new_sensitive (1026)", 500),
+    ],
+)
+async def test_any_wording_of_refused_text_leaves_the_session_usable(refusal, agent, provider):
+    talker = agent()
+    provider.plays(refusal)
+    with pytest.raises(ProviderError):
+        await talker.run("Forbidden", session_id="s")
+    provider.plays(refusal, says())
+    assert (await talker.run("Hello", session_id="s")).text == "ok"
+    assert "Forbidden" not in json.dumps(provider.last)
 
 
 @pytest.mark.parametrize("vendor", ["openai-compatible", "anthropic"])

@@ -38,6 +38,7 @@ _PASSING = _any_of(
 _AGAINST_POLICY = _any_of(
     r"content.?(filter|policy|management|moderation|exists risk)|invalid_prompt|flagged|usage polic",
     r"data_?inspection_?failed|inappropriate content|prohibited.content|policy.violation|bio_policy",
+    r"violat.{0,30}(polic|guideline)|considered high risk|new_sensitive|sensitive (content|words)|敏感",
 )
 _TOO_MANY_TOOLS = _any_of(
     r"\b(tools|functions)\W{1,8}(array too long|maximum number of items)|too many (tools|functions)",
@@ -45,6 +46,7 @@ _TOO_MANY_TOOLS = _any_of(
 )
 _ABOUT_MEDIA = _any_of(r"image|vision|multi.?modal|media.?type|\bpdf|document|\bfile")
 _STATED_DELAY = _any_of(r"(?:try again|retry) (?:in|after) ((?:\d+(?:\.\d+)? ?(?:ms|[hms])[a-z]* ?)+)")
+_DELAY_FIELD = _any_of(r"'retry_?(?:delay|after)(?:_seconds)?': '?(\d+(?:\.\d+)?)s?['},]")
 _AMOUNT = re.compile(r"(\d+(?:\.\d+)?) ?(ms|milli|[hms])")
 _SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 # An error inside a stream has no status of its own, but Anthropic gives each type one.
@@ -102,7 +104,7 @@ class Failure(Exception):
             return False
         if self.status is None:
             return bool(_PASSING.search(self._words) or _THROTTLED.search(self._words))
-        return self.status in (408, 409, 429) or self.status >= 500
+        return self.status in (408, 409, 429, 498) or self.status >= 500
 
     @property
     def stated_delay(self) -> float | None:
@@ -115,18 +117,16 @@ class Failure(Exception):
 
             if date := parsedate_tz(self.headers["retry-after"]):
                 return max(0, mktime_tz(date) - time.time())
-        parts = self.details.get("details")
-        stated = [
-            part["retryDelay"]
-            for part in (parts if isinstance(parts, list) else ())
-            if isinstance(part, dict) and "retryDelay" in part
-        ]
+        stated = [f"{seconds}s" for seconds in _DELAY_FIELD.findall(str(self.details))]
         stated += _STATED_DELAY.findall(self._words)
         # Gemini states it twice, and rounds one of the two down.
         return max(map(_seconds, stated), default=None)
 
     def _refused(self) -> bool:
-        return self.status in (None, 400, 403, 422, 451) and _AGAINST_POLICY.search(self._words) is not None
+        if self.status == 500 and _PASSING.search(self.message):
+            return False  # The filter itself is down.
+        is_verdict = self.status in (None, 400, 403, 422, 451, 500)
+        return is_verdict and _AGAINST_POLICY.search(self._words) is not None
 
     def as_error(self, message: str) -> ProviderError:
         """Return the error of this failure's kind."""
@@ -140,5 +140,5 @@ class Failure(Exception):
         return error
 
 
-def _seconds(duration: object) -> float:
-    return sum(float(number) * _SECONDS[unit] for number, unit in _AMOUNT.findall(str(duration).lower()))
+def _seconds(duration: str) -> float:
+    return sum(float(number) * _SECONDS[unit] for number, unit in _AMOUNT.findall(duration.lower()))

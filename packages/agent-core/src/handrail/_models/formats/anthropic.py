@@ -277,6 +277,8 @@ def _turn(message: Json, blocks: list[Json]) -> Turn:
         turn.failure = discarded(reason)
     elif reason == "tool_use" and not turn.calls:
         turn.failure = discarded("tool_use, with no call")
+    elif not (blocks or message.get("stop_reason")):
+        turn.failure = discarded("no content and no stop reason")
     if turn.stop == "refusal" and not turn.text:
         turn.text = (message.get("stop_details") or {}).get("explanation") or ""
     kinds = {block["type"] for block in blocks}
