@@ -159,6 +159,7 @@ async def test_a_tool_that_raises_is_recorded_as_failed(host, shop):
     with suppress(ValueError):  # Some hosts let a tool's error end the run.
         await host.start(shop, {"amount": 13})
     assert await shop.phases() == ["failed"]
+    assert (await shop.actions())[0].partial or host.__name__.endswith("claude_code")
 
 
 async def test_a_sub_agents_call_is_denied_too(host, shop):

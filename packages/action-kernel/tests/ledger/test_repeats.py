@@ -1,6 +1,7 @@
 """What may have happened is never sent again on a guess."""
 
 import threading
+from decimal import Decimal
 from uuid import uuid4
 
 import pytest
@@ -221,3 +222,14 @@ async def test_a_tool_that_ends_in_doubt_after_its_time_out_can_then_be_settled(
     may_end.set()
     await until(has_ended)
     assert (await kernel.settle(action.id, happened=False, by="ops")).phase == "failed"
+
+
+async def test_an_amount_with_trailing_zeros_is_the_same_call_and_a_text_is_not():
+    class Payment(BaseModel):
+        amount: Decimal
+        release: str = "1.1"
+
+    kernel, pay = ActionKernel(allow), paying([], *[TimeoutError()] * 3, inputs=Payment)
+    calls = [{"amount": "50.00"}, {"amount": 50}, {"amount": 5}, {"amount": 50, "release": "1.10"}]
+    phases = [(await kernel.call(pay, inputs, **WHO)).phase for inputs in calls]
+    assert phases == ["unknown", "pending_approval", "unknown", "unknown"]

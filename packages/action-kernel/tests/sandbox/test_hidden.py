@@ -20,6 +20,7 @@ SECRET = [
     *(".cargo/credentials", "pip.conf", "NuGet.Config", ".dbt/profiles.yml"),
     *(".docker/config.json", ".config/gh/hosts.yml", ".config/gcloud/access_tokens"),
     *(".cargo/credentials.toml", "www.example.com.key", ".my.cnf", ".htpasswd", ".bash_history"),
+    *("gcp-key.json", "ada_accessKeys.csv", "ssh_host_rsa_key", ".Renviron", "openai_api_key.txt"),
 ]
 PLAIN = [
     *(".env.example", ".env.prod.example", "secrets.example.yaml", "terraform.tfvars.sample", "id_rsa.pub"),

@@ -1,5 +1,6 @@
 """Tools as people declare them: on methods, with TypedDict, with text in Annotated."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, NotRequired, Optional, TypedDict
 
@@ -121,3 +122,11 @@ def test_a_parameters_pattern_may_look_ahead():
         return name
 
     assert call(rename, name="ada") == "ada" and "pattern" in call(rename, name="admin")
+
+
+def test_an_iterable_still_has_its_items_after_the_gate_has_read_them():
+    @reads
+    def total(amounts: Iterable[int]) -> int:
+        return sum(amounts)
+
+    assert call(total, amounts=[1, 2]) == 3

@@ -186,6 +186,7 @@ async def test_the_code_gets_what_the_approver_decided(root, serve, decision):
 
     assert sent(service) == ([] if decision == "deny" else ["POST /offer"])
     assert ("too much" if decision == "deny" else '{"sum": 5}') in result.text
+    assert ("Request 1: An approver changed the inputs" in result.text) == (decision == "edit")
 
 
 @pytest.mark.parametrize("second_time", ["900", ""], ids=["changed", "left out"])

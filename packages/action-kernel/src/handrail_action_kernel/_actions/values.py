@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from .._base.json import MAX_DEPTH, dumps, too_deep
 MAX_INPUT_BYTES = 32_000_000
 
 
-def freeze(value: Any, secrets: list[Any]) -> str:
+def freeze(value: Any, secrets: list[Any], *, trailing_zeros: bool = True) -> str:
     """``value`` as JSON text. Pydantic's secret types are opened, and their values added to ``secrets``."""
 
     def plain(item: Any) -> Any:
@@ -28,6 +29,8 @@ def freeze(value: Any, secrets: list[Any]) -> str:
             dataclasses.is_dataclass(item) and not isinstance(item, type)
         ):
             return fields_of(item)
+        if not trailing_zeros and type(item).__name__ == "Decimal":
+            return re.sub(r"\.0*$|(\.\d*[1-9])0+$", r"\1", str(item))
         if type(item).__name__ == "ValidatorIterator":  # To record it would leave nothing for the tool.
             raise TypeError("an Iterable that can be read only once. Declare it as a list")
         return _jsonable(item)

@@ -18,25 +18,30 @@ _CODE = ("py", "js", "ts", "go", "rs", "rb", "java", "md")
 SECRET_NAMES = (
     # Settings for a process, with their variants and editors' backups.
     *(".env", ".env[.~_-]*", "*.env", "*.env.local", "..env.sw?", "#.env#"),
-    *(".envrc*", ".dev.vars*", ".flaskenv"),
+    *(".envrc*", ".dev.vars*", ".flaskenv", ".renviron"),
     # Keys.
     *("*.key", "*.pem", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.keytab", "*.kdbx"),
     *("*.key.bak", "*.key~", "*.pem.bak", "*.pem~", "*.ovpn", "*.agekey"),
     *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".ssh", ".gnupg", ".password-store"),
+    *("ssh_host_*_key", "secring.gpg", "age/keys.txt", "key.properties", "*[_-]key.json"),
     # Clouds and deployment.
     *(".aws", ".azure", ".kube", ".oci", ".config/gcloud", ".config/doctl", ".config/rclone", "rclone.conf"),
     *(".boto", ".s3cfg", ".databrickscfg", "kubeconfig", "*.kubeconfig", ".docker/config.json", ".dockercfg"),
     *("*.tfstate", "*.tfstate.*", "*.tfvars", "*.tfvars.json", ".terraformrc", "credentials.tfrc.json"),
     *(".vault-token", ".vault[_-]pass*", "*service[_-]account*.json", "*serviceaccount*.json"),
     *("*-adminsdk-*.json", "client_secret*.json", "token.json", "token.pickle", "local.settings.json"),
+    *("*accesskeys.csv", ".dockerconfigjson", ".mc/config.json", ".fly/config.yml", ".netlify/config.json"),
+    *(".config/stripe", ".config/op", ".config/.wrangler", ".wrangler/config", "ngrok.yml", "*.tfplan"),
     # Registries, hosts and databases.
     *(".netrc", "_netrc", ".npmrc", ".yarnrc.yml", ".pypirc", "auth.json", "auth.toml", ".git-credentials"),
     *(".gem/credentials", ".bundle/config", ".m2/settings.xml", ".gradle/gradle.properties", "gh/hosts.yml"),
     *(".config/hub", "huggingface/token", "huggingface/stored_tokens", "kaggle.json", ".sentryclirc"),
     *(".cargo/credentials", "pip.conf", "pip.ini", "nuget.config", ".dbt/profiles.yml"),
     *(".pgpass", ".pg_service.conf", ".my.cnf", ".mylogin.cnf", ".htpasswd", "wp-config.php", ".*_history"),
+    *(".htdigest", ".authinfo", ".msmtprc", ".smbcredentials", ".snowsql", ".huggingface", "cookies.txt"),
     # Files that say what they are.
     *(".secret", ".secrets", ".secrets.*", "*.secret", "*.secrets", ".credentials*", "secrets/*"),
+    *(".token", "token.txt", "*api[_-]key.txt", "password.txt", "passwords.txt"),
     *(f"{name}.{kind}" for name in ("*secrets", "secrets.*", "secret", "*credentials") for kind in _DATA),
     *(f"!secrets/*.{kind}" for kind in _CODE),
     *(f"!*.{word}.{kind}" for word in ("example", "sample") for kind in _DATA),

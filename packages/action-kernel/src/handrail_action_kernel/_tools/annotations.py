@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import typing
+from collections.abc import Iterable
 from types import GenericAlias, UnionType
 from typing import Annotated, Any, NotRequired, Required, Union
 
@@ -16,6 +17,8 @@ def for_pydantic(annotation: Any, made: dict[type, type] | None = None) -> Any:
     if origin is Annotated:
         return Annotated[(for_pydantic(arguments[0], made), *_described(arguments[1:]))]
     inner = tuple(for_pydantic(argument, made) for argument in arguments)
+    if Iterable in (origin, annotation):  # Pydantic's own can be read once, and the gate reads it first.
+        return GenericAlias(list, inner) if inner else list
     if all(new is old for new, old in zip(inner, arguments, strict=True)):
         return annotation
     if isinstance(annotation, UnionType):

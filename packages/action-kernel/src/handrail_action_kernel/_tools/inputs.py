@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from .._actions.values import freeze
 from .._base.errors import InputError
 from .._base.json import dumps, parse
 from .schemas import Mismatch, Shape
+
+_PADDED_NUMBER = re.compile(r'\.\d*0"')  # If it is a Decimal, "5.00" is the same call as "5".
 
 
 class CheckedInputs(NamedTuple):
@@ -58,10 +61,11 @@ def check_inputs(name: str, shape: Shape | None, inputs: Any, secrecy: Secrecy) 
             cause = redact(error_text(error).rstrip("."), given.secrets)
         return CheckedInputs(given, problem=f"The inputs do not fit {name}. {cause}.")
     final = _redacted(text, secrecy, secrets)
-    if text == given_text and not shape.is_validated:
+    is_padded = shape.typed and '0"' in text and _PADDED_NUMBER.search(text)
+    if text == given_text and not shape.is_validated and not is_padded:
         return CheckedInputs(final, None, parsed)
     before, after = parse(given_text), parse(text)
-    identity = shape.identity(before, after)
+    identity = shape.identity(before, parse(freeze(parsed, [], trailing_zeros=False)) if is_padded else after)
     if identity != after:
         final = final._replace(identity=dumps(identity))
     return CheckedInputs(final, None if before == after else given_text, parsed)

@@ -17,7 +17,6 @@ from .._base.errors import (
     DeclarationError,
     KeyConflictError,
     OutcomeUnknown,
-    ToolError,
     ToolSuspended,
 )
 from .._execute.runtime import Runtime
@@ -33,6 +32,7 @@ from .._tools.request import Request
 from .._tools.tool import Tool
 from ._arguments import declare, to_json
 from ._call import Arguments, Call, Outcome
+from ._errors import reported_error
 from ._identity import Identities, Restart
 
 PolicyLike = str | os.PathLike[str] | GateLike
@@ -224,7 +224,7 @@ class _Attempt:
                 raise
             if what_happened(error, _UNDECLARED) == "unknown":  # The host has reworded a time-out.
                 raise OutcomeUnknown(f"{self.call.tool} got no answer: {error}") from error
-            raise ToolError(str(error)) from None
+            raise reported_error(str(error)) from None
         finally:
             _running.reset(token)
 

@@ -143,6 +143,6 @@ class Restart:
             self._earlier.clear()
         for first, action in list(self._earlier.items()):
             is_same = call.id not in self._ids and await self._identities.is_behind(call, action)
-            if is_same and self._earlier.pop(first, None):
+            if is_same and self._earlier.pop(first, None) is not None:
                 self._ids[call.id] = first
         return self._ids.get(call.id, call.id)

@@ -24,6 +24,7 @@ from handrail_action_kernel import (
     ToolContext,
     ToolError,
     action_id,
+    note_for_model,
 )
 
 MAX_REQUESTS = 1_000
@@ -153,6 +154,14 @@ class Broker:
                 reason = "The code that asked for this did not ask again."
                 self._made.append(await run.kernel.cancel(action.id, by="handrail", reason=reason))
         return _CHANGED.format(first) if len(self._made) >= first else None
+
+    def notes(self) -> list[str]:
+        """What the model must know of its requests, though the code may have gone on as if all were well."""
+        return [
+            f"Request {n}: {note_for_model(action)}"
+            for n, action in enumerate(self._made, 1)
+            if action.replaces or action.partial
+        ]
 
     def account(self) -> str:
         """What became of the requests that change something, so that the model repeats none."""

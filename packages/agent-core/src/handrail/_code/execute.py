@@ -60,6 +60,8 @@ async def execute_python(
 
     unrepeated = await broker.close()
     printed = {name: _ends(text) for name, text in (("stdout", done.stdout), ("stderr", done.stderr)) if text}
+    if notes := broker.notes():
+        printed["notes"] = _ends("\n".join(notes))
     if problem := error or unrepeated:
         parts = [_ends(problem), broker.account(), *(f"{name}:\n{text}" for name, text in printed.items())]
         raise ToolError("\n\n".join(filter(None, parts)))

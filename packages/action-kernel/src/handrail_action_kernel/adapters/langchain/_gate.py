@@ -17,7 +17,6 @@ from langgraph.types import Command
 
 from ..._actions.action import Action
 from ..._base.blocking import CallerThread
-from ..._base.errors import ToolError
 from ..._base.threads import result_of
 from ..._gate.callbacks import Callbacks
 from ..._ledger.ledger import Ledger, StoreLike
@@ -25,6 +24,7 @@ from ..._store.errors import PrunedError
 from .._arguments import to_json
 from .._bridge import Bridge, HostTool, PolicyLike
 from .._call import Outcome
+from .._errors import reported_error
 from .._words import PRUNED, TWIN, message
 from ._calls import describe, has_earlier_twin, task_of
 from ._interrupts import Interrupts, asked_in_format_1
@@ -123,7 +123,7 @@ def _in_context(
 def _record(run: OneRun, result: Any) -> Any:
     if isinstance(result, ToolMessage):
         if result.status == "error":
-            raise run.error or ToolError(result.text)
+            raise run.error or reported_error(result.text)
         return {"content": to_json(result.content), "artifact": to_json(result.artifact)}
     jump = isinstance(result, ParentCommand)
     try:

@@ -13,13 +13,14 @@ from mcp import types
 from ... import Action, KernelError, ToolSuspended
 from .._bridge import Bridge, HostTool
 from .._call import Call, Outcome, digest
+from .._errors import reported_error
 from .._words import local_user, may_answer, message, question
 from ._client import Client
 from ._connection import START_SECONDS
 from ._definitions import Definitions, pinned
 from ._messages import OURS, Json, error, is_stateless, meta, new_request
 from ._peer import Peer
-from ._replies import NotSent, Reply, reported_error
+from ._replies import NotSent, Reply
 
 _CALL_ID = "handrail/callId"
 _ANSWER = "handrail_approval"

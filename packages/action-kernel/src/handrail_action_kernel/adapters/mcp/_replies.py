@@ -10,6 +10,7 @@ from typing import Literal
 from mcp import types
 
 from ... import KernelError, OutcomeUnknown, PartlyFailed, ToolError
+from .._errors import CUT_OFF
 from ._messages import Json, error
 
 Delivery = Literal["answered", "refused", "stale", "lost"]
@@ -25,10 +26,6 @@ _BEFORE_THE_TOOL = (
 )
 # The SDK reports a response that it cannot read as a parse error. A server's own would carry no id.
 _NO_RESPONSE = (types.PARSE_ERROR, types.REQUEST_TIMEOUT)
-# Servers use -32000 for anything, so only the words tell a broken stream or a gateway's time-out.
-_CUT_OFF = re.compile(
-    r"timed?[ -]?out|deadline exceeded|connection (closed|reset|lost)|SSE stream|bad gateway", re.IGNORECASE
-)
 # The TypeScript SDK checks a result after the tool has run, and reports a bad one as invalid parameters.
 _BAD_RESULT = re.compile(
     r"output validation error|structured content|invalid tools/call result", re.IGNORECASE
@@ -37,11 +34,6 @@ _BAD_RESULT = re.compile(
 
 class NotSent(KernelError):
     """The server could not be started, reached or listed, so no call went to it."""
-
-
-def reported_error(text: str) -> ToolError:
-    """What a result with ``isError`` means. Servers give one for any exception, a time-out included."""
-    return PartlyFailed(text) if _CUT_OFF.search(text) else ToolError(text)
 
 
 @dataclass(frozen=True)
@@ -91,6 +83,6 @@ class Reply:
             raise OutcomeUnknown(f"The server gave no result: {self.problem}")
         if self.code in _BEFORE_THE_TOOL and not self.needs_handshake:
             raise ToolError(self.problem)
-        if _CUT_OFF.search(self.problem):
+        if CUT_OFF.search(self.problem):  # Servers use -32000 for anything.
             raise OutcomeUnknown(f"The server gave no result: {self.problem}")
         raise PartlyFailed(self.problem)
