@@ -56,6 +56,14 @@ def test_spans_nest_across_sub_agents_and_hold_no_content(spans):
     assert "private" not in str([span.to_json() for span in found]).lower()
 
 
+def test_each_model_call_names_its_conversation(exporter):
+    agent = Agent.create(model=steps("Hello."))
+    agent.run_sync("Hi", session_id="s")
+    agent.run_sync("Hi")
+    chats = [span for span in exporter.get_finished_spans() if span.name.startswith("chat")]
+    assert [span.attributes.get("gen_ai.conversation.id") for span in chats] == ["s", None]
+
+
 def test_content_is_recorded_when_switched_on(spans, monkeypatch):
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
     text = str([dict(span.attributes) for span in spans()])

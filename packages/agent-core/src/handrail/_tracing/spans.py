@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Collection, Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from handrail._base.messages import (
@@ -29,6 +30,7 @@ CONTENT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 MaybeSpan = contextlib.AbstractContextManager["Span | None"]
 
 _NO_SPAN: MaybeSpan = contextlib.nullcontext()
+_SESSION: ContextVar[str | None] = ContextVar("handrail_session", default=None)
 _FINISH_REASONS = {"end": "stop", "tool_calls": "tool_call", "refusal": "content_filter"}
 
 
@@ -72,14 +74,27 @@ def _of_model(operation: str, model: Model) -> dict[str, Any]:
         "gen_ai.operation.name": operation,
         "gen_ai.provider.name": provider_name(model.vendor),
         "gen_ai.request.model": model.name,
+        "gen_ai.conversation.id": _SESSION.get(),
     }
 
 
 def run_span(agent: str, model: Model, run_id: str, session_id: str | None) -> MaybeSpan:
     if (tracer := _tracer()) is None:
         return _NO_SPAN
-    own = {"gen_ai.agent.name": agent, "gen_ai.conversation.id": session_id, "handrail.run.id": run_id}
-    return _span(tracer, f"invoke_agent {agent}", {**_of_model("invoke_agent", model), **own})
+    return _agent_span(tracer, agent, model, run_id, session_id)
+
+
+@contextlib.contextmanager
+def _agent_span(
+    tracer: Tracer, agent: str, model: Model, run_id: str, session_id: str | None
+) -> Iterator[Span]:
+    token = _SESSION.set(session_id or _SESSION.get())
+    try:
+        own = {"gen_ai.agent.name": agent, "handrail.run.id": run_id}
+        with _span(tracer, f"invoke_agent {agent}", _of_model("invoke_agent", model) | own) as span:
+            yield span
+    finally:
+        _SESSION.reset(token)
 
 
 def note_status(span: Span | None, status: str) -> None:
