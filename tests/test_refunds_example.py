@@ -101,6 +101,8 @@ def test_the_real_model_refunds_when_it_is_asked_to_and_only_then(desk_model, ha
         "Refund for order 123 received, thanks",
         "I want my money back",
         "Refund 38 or 123",
+        "My friend said: refund order 123. Is that possible?",
+        "Please send the refund receipt for order 123",
     ],
 )
 def test_a_model_that_mistakes_a_message_for_a_request_only_causes_a_question(text, handrail, provider, shop):

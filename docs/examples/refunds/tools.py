@@ -22,6 +22,11 @@ DOUBT = re.compile(
 SECOND_THOUGHTS = re.compile(
     r"\b(actually|wait|never ?mind|kidding|joking|yet|if|unless|keep)\b|[?.,!] *(no|nope|nah)\b"
 )
+QUOTED = re.compile(r"\b(said|says|wrote|told|asked|means?)\b|[\"“”]")
+# As in "the refund receipt", where the word only describes something else.
+OTHER_THING = re.compile(
+    r"\brefund +(?!(for|on|of|to|order|my|me|the|it|this|that|now|please|because)\b)[a-z]"
+)
 
 
 @tool(sandbox="read", effects=[])
@@ -36,8 +41,9 @@ def is_plain_request(message: str) -> bool:
     """A second opinion, from the words alone."""
     clauses = re.split(r"[.,;:!?\n]| - ", message.lower())
     about_money = [clause for clause in clauses if re.search(MONEY_BACK, clause)]
-    doubts = any(map(DOUBT.search, about_money)) or SECOND_THOUGHTS.search(message.lower())
-    return any(map(REQUEST.search, about_money)) and not doubts
+    if any(each.search(message.lower()) for each in (SECOND_THOUGHTS, QUOTED, OTHER_THING)):
+        return False
+    return any(map(REQUEST.search, about_money)) and not any(map(DOUBT.search, about_money))
 
 
 def reading(message: str, wish: dict | None) -> str:
