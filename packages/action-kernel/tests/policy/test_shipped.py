@@ -99,6 +99,8 @@ REFUSED = [
     ("Read", {"file_path": "~/.ssh/config"}),
     ("Grep", {"pattern": "", "glob": ".env*"}),
     ("read_multiple_files", {"paths": ["src/app.py", "tls.key"]}),
+    ("Artifact", {"file_paths": ["index.html", ".env"]}),
+    ("Projects", {"path": "notes.md", "local_path": ".env"}),
     ("move_file", {"source": ".env", "destination": "a.txt"}),
     *(
         ("Write", {"file_path": name})

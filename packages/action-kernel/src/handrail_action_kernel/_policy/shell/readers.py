@@ -88,6 +88,7 @@ TELL_VERSION = frozenset(
     {"python", "python3", "pip", "pip3", "uv", "ruff", "mypy", "poetry", "node", "npm", "deno", "bun", "tsc"}
     | {"ruby", "php", "perl", "rustc", "cargo", "gcc", "g++", "clang", "make", "cmake", "dotnet"}
     | {"git", "gh", "docker", "bash", "zsh", "curl", "psql", "sqlite3", "rg", "jq"}
+    | {f"python3.{minor}" for minor in range(8, 20)}
 )
 """These may be asked for their ``--version``."""
 

@@ -38,7 +38,8 @@ rules:
   - id: no-secrets
     tools: ["*"]
     when: >-
-      is_secret([?inputs.?file_path, ?inputs.?notebook_path, ?inputs.?path, ?inputs.?glob])
+      is_secret([?inputs.?file_path, ?inputs.?notebook_path, ?inputs.?path, ?inputs.?local_path, ?inputs.?glob])
+      || (tool == 'Artifact' && is_secret(inputs.?file_paths.orValue([])))
       || (tool.endsWith('read_multiple_files') && is_secret(inputs.paths))
       || (tool.endsWith('move_file') && is_secret([?inputs.?source, ?inputs.?destination]))
     decision: deny

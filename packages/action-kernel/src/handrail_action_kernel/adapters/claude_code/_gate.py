@@ -11,6 +11,7 @@ from typing import Any
 
 from ... import Action, Decision, Facts, GateLike
 from ..._gate.protocol import as_gate
+from ..._gate.tracked import rulebooks_of
 
 ASK_SECONDS = 24 * 3600
 """How long an ask waits if its rule does not say. A session that is killed cannot withdraw its asks."""
@@ -38,11 +39,11 @@ class HookGate:
 
     def reads_said(self, tool: str) -> bool:
         """Whether deciding on the tool takes the user's messages, which are slow to find."""
-        return any(book.needs(tool).said for book in getattr(self._gate, "rulebooks", ()))
+        return any(book.needs(tool).said for book in rulebooks_of(self._gate))
 
     def remembers(self, tool: str) -> bool:
         """Whether the tool's outcome goes into the policy's memory."""
-        return any(book.needs(tool).remembers for book in getattr(self._gate, "rulebooks", ()))
+        return any(book.needs(tool).remembers for book in rulebooks_of(self._gate))
 
 
 async def _once_decided(answer: Awaitable[Decision]) -> Decision:
