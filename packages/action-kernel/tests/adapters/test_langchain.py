@@ -291,9 +291,9 @@ def boss_of(shop, worker):
 async def test_a_sub_agent_that_keeps_no_checkpoints_repeats_nothing(shop):
     boss = boss_of(shop, agent(shop, [shop.refund], *refunds(50, 500), checkpointer=False))
     boss.invoke(PROMPT, THREAD)
-    await shop.approve()
-    assert boss.invoke(None, THREAD)["messages"][-1].text == "Refund 1: 50\nRefund 2: 500"
-    assert shop.refunds == [50, 500]
+    await shop.approve(inputs={"amount": 200})
+    assert "Refund 2: 200" in boss.invoke(None, THREAD)["messages"][-1].text
+    assert shop.refunds == [50, 200]
 
 
 def test_a_sub_agent_that_resumes_in_place_may_make_an_earlier_call_again(shop):

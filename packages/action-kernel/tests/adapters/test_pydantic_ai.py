@@ -197,7 +197,7 @@ async def test_a_plain_tool_that_outlives_the_hosts_time_out_is_followed_to_its_
 
     def refund(amount: int) -> str:
         reply.wait(30)
-        return "Receipt 77"
+        return "Receipt 77" if threading.current_thread().daemon else "A thread that could block the exit"
 
     clerk = Agent(
         model(("refund", {"amount": 5})),
@@ -247,3 +247,13 @@ async def test_a_sub_agent_that_starts_again_repeats_nothing(shop):
     await shop.approve()
     assert (await resume(boss, paused)).output == "Refund 1: 50\nRefund 2: 500"
     assert shop.refunds == [50, 500]
+
+
+async def test_a_plain_function_whose_coroutine_is_cut_off_stays_unknown(shop):
+    refund = Tool(lambda amount: anyio.sleep_forever(), name="refund", timeout=0.2)
+    await agent(shop, [refund], ("refund", {"amount": 5})).run("Go")
+    async with Ledger(shop.store) as ledger:
+        (action,) = await ledger.pending()
+        while await ledger.store.view(lambda reader: reader.head(f"action/{action.id}").claimed):
+            await anyio.sleep(0.01)
+    assert await shop.phases() == ["unknown"]

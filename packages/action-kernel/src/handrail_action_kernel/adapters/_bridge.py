@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -231,6 +232,8 @@ class _Attempt:
 
 def follow(work: Callable[[], Any], record: Callable[[Any], Any] = to_json) -> Any:
     """Run the call's plain function on this thread. If the host gives it up, the kernel still records it."""
+    if not _running.get():  # Middleware has moved it to a thread without the call's context.
+        return work()
     ended: Future[Any] = Future()
     ended.set_running_or_notify_cancel()
     _running.get()[-1].ctx._thread = ended
@@ -239,7 +242,7 @@ def follow(work: Callable[[], Any], record: Callable[[Any], Any] = to_json) -> A
     except BaseException as error:
         ended.set_exception(error)
         raise
-    ended.set_result(record(value))
+    ended.set_result(value if inspect.isawaitable(value) else record(value))
     return value
 
 

@@ -134,15 +134,17 @@ class Restart:
 
     def __init__(self, identities: Identities, earlier: list[Action]) -> None:
         self._identities = identities
-        self._earlier = {each.labels["call"]: each for each in reversed(earlier) if "call" in each.labels}
+        self._earlier = {each.id: each for each in reversed(earlier) if "call" in each.labels}
         self._ids: dict[str, str] = {}
 
     async def id_of(self, call: Call) -> str:
         """The id that the call had the first time."""
-        if call.id in self._earlier:  # The sub-agent goes on where it was, so its further calls are new.
-            self._earlier.clear()
-        for first, action in list(self._earlier.items()):
+        earlier = list(self._earlier.values())
+        if any(action.labels["call"] == call.id for action in earlier):
+            self._earlier.clear()  # The sub-agent goes on where it was, so its further calls are new.
+            return call.id
+        for action in earlier:
             is_same = call.id not in self._ids and await self._identities.is_behind(call, action)
-            if is_same and self._earlier.pop(first, None) is not None:
-                self._ids[call.id] = first
+            if is_same and self._earlier.pop(action.id, None) is not None:
+                self._ids[call.id] = action.labels["call"]
         return self._ids.get(call.id, call.id)

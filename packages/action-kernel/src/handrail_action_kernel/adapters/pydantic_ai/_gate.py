@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -34,11 +33,12 @@ from ..._actions.action import Action
 from ..._gate.callbacks import Callbacks
 from ..._ledger.ledger import Ledger, StoreLike
 from ..._store.errors import PrunedError
-from .._bridge import Bridge, HostTool, PolicyLike, follow
+from .._bridge import Bridge, HostTool, PolicyLike
 from .._call import Outcome
 from .._words import PRUNED, TWIN, message, question
 from ._calls import describe, sent_part
 from ._identity import call_id_of, has_earlier_twin, made_by_model, numbered
+from ._threads import followed
 
 _AMBIGUOUS = (
     "Not run: the history has no run ids, and several conversations wait for this same call. "
@@ -138,7 +138,7 @@ class _GatedToolset(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         async def execute(arguments: dict[str, Any]) -> Any:
-            return await self.wrapped.call_tool(name, arguments, ctx, _followed(tool))
+            return await self.wrapped.call_tool(name, arguments, ctx, followed(tool))
 
         if not ctx.tool_call_approved and has_earlier_twin(ctx):
             return TWIN
@@ -159,18 +159,6 @@ class _GatedToolset(WrapperToolset[Any]):
         made = made_by_model(ctx, ctx.tool_call_id)
         overridden = made is not None and made.tool_name == name and made.args_as_dict() != call.sent
         return _for_model(replace(outcome, edited=ctx.tool_call_approved and overridden), call.sent)
-
-
-def _followed(tool: Any) -> Any:
-    """The tool, with a plain function made to tell the kernel how it ends."""
-    if hasattr(tool, "source_tool"):
-        return replace(tool, source_tool=_followed(tool.source_tool))
-    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
-    if schema is None or getattr(schema, "is_async", True):
-        return tool
-    plain = schema.function
-    schema = replace(schema, function=lambda *args, **kwargs: follow(partial(plain, *args, **kwargs)))
-    return replace(tool, call_func=schema.call)
 
 
 def _for_model(outcome: Outcome, sent: Any) -> Any:
