@@ -15,7 +15,7 @@ from support.provider import calls, response, says
 
 TOOLS = """
 import os
-from pydantic import SecretStr
+from pydantic import Field, SecretStr
 from handrail import Precondition, ToolContext, ToolError, tool
 
 def touch(what):
@@ -46,6 +46,10 @@ async def which(ctx: ToolContext) -> int:
 @tool(sandbox="read", effects=[])
 def log_in(password: SecretStr) -> str:
     return "In."
+
+@tool(sandbox="read", effects=["external_call"])
+def book(seat: str, ticket: str = Field(default_factory=lambda: os.urandom(8).hex())) -> str:
+    return ticket
 """
 POLICY = """
 default: allow
@@ -229,3 +233,9 @@ def test_conversations_can_be_chosen_and_finding_none_is_an_error(desk):
     assert desk.differences(["One."], "--run", first) == [[]]
     desk.rerun(["One."], "--check", "--user", "nobody", status=1)
     assert "no run of the agent 'desk'" in desk.handrail.err
+
+
+def test_a_default_that_is_made_anew_is_no_difference(desk):
+    script = [call("book", seat="4A"), "Booked."]
+    desk.record(script)
+    assert desk.differences(script) == [[]]

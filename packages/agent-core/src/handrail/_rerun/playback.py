@@ -73,7 +73,7 @@ class Playback:
         self.secrets.update(action.secrets)
         tool = kernel.toolbox.tools.get(action.tool)
         if action.id not in self._matched:
-            self._matched[action.id] = self._match(action, tool)
+            self._matched[action.id] = self._match(request, action, tool)
         record = self._matched[action.id]
         if record is None and not isinstance(tool, SkillReader):
             await self._halt(action)
@@ -99,10 +99,12 @@ class Playback:
             await call.run.root.journal.write(*record.answers)
         return record.last
 
-    def _match(self, action: Action, tool: Tool | None) -> RecordedCall | None:
+    def _match(self, request: Request, action: Action, tool: Tool | None) -> RecordedCall | None:
         """Find a call's record. A sub-agent runs again, so its task may be worded otherwise."""
         named = [each for each in self.unmade if _place(each.made) == _place(action)]
-        same = [each for each in named if each.made.inputs == action.inputs]
+        same = [
+            each for each in named if each.made.inputs == action.inputs or each.arguments == request.inputs
+        ]
         record = next(iter(same or (named if isinstance(tool, Delegation) else ())), None)
         if record is None:
             if isinstance(tool, SkillReader):

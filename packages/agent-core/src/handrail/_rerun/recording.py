@@ -20,6 +20,8 @@ from handrail_action_kernel import Action, Ledger, Store, action_id
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RecordedCall:
+    arguments: Any
+    """As the model wrote them. Validation may add a value that is new each time, such as an id."""
     made: Action
     """As the model made it."""
     last: Action
@@ -49,23 +51,25 @@ async def read_recording(store: Store, run_id: str) -> Recording:
     state = fold(run_id, tree[run_id])
     answers = [event for event in map(unseal, tree[run_id]) if isinstance(event, QuestionAnswered)]
     keys = [
-        (stored.position, position, call_key(each, event.step, position))
+        (stored.position, position, call_key(each, event.step, position), call.arguments)
         for each, stream in tree.items()
         for stored in stream
         if isinstance(event := unseal(stored), ModelReplied)
-        for position in range(len(event.reply.calls))
+        for position, call in enumerate(event.reply.calls)
     ]
     # Reading an action records its expiry. By this clock nothing has expired, so nothing is written.
     began = tree[run_id][0].at
     ledger = Ledger(store, clock=lambda: began)
     calls = []
-    for *_, key in sorted(keys):
+    for *_, key, arguments in sorted(keys):
         if versions := await ledger.versions(action_id(key, state.user_id)):
             made, last = versions[0], versions[-1]
             is_withdrawn = state.status == "cancelled" and last.events[-1].type == "cancelled"
             own = [each for each in answers if action_behind(each.id) == made.id]
             is_open = last.phase not in OVER or is_withdrawn
-            calls.append(RecordedCall(made=made, last=last, is_open=is_open, answers=own))
+            calls.append(
+                RecordedCall(arguments=arguments, made=made, last=last, is_open=is_open, answers=own)
+            )
     return Recording(state=state, message=await _message(store, state), at=began, calls=calls)
 
 
