@@ -115,7 +115,7 @@ def passes(run: Run, versions: dict[str, Version], options: list[str]) -> bool:
         tests += [f"--ignore-glob=packages/{pattern}" for pattern in run.leaves_out]
         if "action-kernel" not in run.installs:
             tests += ["-p", "no:support.sandboxes"]  # These fixtures import the kernel.
-        pytest = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, *options]
+        pytest = [python, "-m", "pytest", "-q", "-o", f"cache_dir={home}/cache", *tests, *options]
         return subprocess.run(pytest, env=env).returncode == 0
 
 

@@ -66,7 +66,7 @@ class Connection(Peer):
     async def is_usable(self, patience: float) -> bool:
         """Whether to send it a call. After a call was given up, it has ``patience`` seconds to show life."""
         if self._pinged_at is not None and not self._heard.is_set():
-            with anyio.move_on_at(self._pinged_at + patience):
+            with anyio.CancelScope(deadline=self._pinged_at + patience):
                 await self._heard.wait()
             if not self._heard.is_set():
                 return False

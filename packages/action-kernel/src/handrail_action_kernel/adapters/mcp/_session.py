@@ -76,7 +76,7 @@ class Session:
         deadline = anyio.current_time() + self._connect_seconds
 
         async def connect_in_time() -> None:
-            with anyio.move_on_at(deadline):
+            with anyio.CancelScope(deadline=deadline):
                 return await self.connect()
             raise NotSent("the server was not ready in time")
 
