@@ -12,6 +12,7 @@ from support.provider import claude, events, output, response
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("waits")]
 TOKENS = {"prompt_tokens": 100_000, "completion_tokens": 0}
+FLEX = {"service_tier": "flex", "choices": [{"delta": {"content": "ok"}, "finish_reason": "stop"}]}
 
 
 def chat(usage=TOKENS, finish="stop", **rest):
@@ -48,7 +49,7 @@ HOUR = {"cache_creation_input_tokens": 100_000, "cache_creation": {"ephemeral_1h
             output(usage={"input_tokens": 100_000}, service_tier="flex"),
             0.0625,
         ),
-        ("openai", "gpt-5", None, events({"service_tier": "flex"}, {"usage": TOKENS}, "[DONE]"), 0.0625),
+        ("openai", "gpt-5", None, events(FLEX, {"usage": TOKENS}, "[DONE]"), 0.0625),
         ("anthropic", "claude-sonnet-5-5", None, claude(usage=HOUR), 0.125 + 0.2),
         ("anthropic", "claude-opus-5-5", None, claude(usage={"input_tokens": 100_000, "speed": "fast"}), 0.8),
         (
