@@ -17,7 +17,7 @@ from handrail_action_kernel import (
     action_id,
     note_for_model,
 )
-from support.ledger import allow, effects_in, reaches, types, until, worker
+from support.ledger import allow, effects_in, reaches, sql, types, until, worker
 from support.ledger_worker import make_kernel
 
 pytestmark = pytest.mark.anyio
@@ -151,6 +151,34 @@ async def test_a_call_whose_process_died_unnoticed_stands_in_the_way(store_url, 
         repeat = await kernel.call("pay", {"for": "k"}, proposed_by="agent")
     assert (repeat.phase, repeat.repeats) == ("pending_approval", (action_id("k"),))
     assert len(effects_in(tmp_path)) == 1
+
+
+@pytest.mark.parametrize("for_a_host", [False, True])
+async def test_so_does_one_whose_process_died_in_another_container(store_url, tmp_path, for_a_host):
+    with worker("die", store_url, tmp_path, "after the effect") as process:
+        process.wait()
+    async with make_kernel(store_url, tmp_path) as kernel:
+        sql(store_url, "UPDATE handrail_streams SET holder = 'container|1|1', expires = expires + 1000")
+        lapse = threading.Timer(0.5, sql, (store_url, "UPDATE handrail_streams SET expires = 0"))
+        lapse.start()
+        repeat = await kernel.call("pay", {"for": "k"}, proposed_by="agent", execute=not for_a_host)
+        if repeat.phase == "approved":
+            repeat = await kernel.hand_off(repeat)
+        lapse.join()
+    assert (repeat.phase, repeat.repeats) == ("pending_approval", (action_id("k"),))
+    assert len(effects_in(tmp_path)) == 1
+
+
+async def test_a_claim_elsewhere_that_outlasts_a_lease_is_alive_and_stops_nothing(
+    store_url, tmp_path, monkeypatch
+):
+    with worker("die", store_url, tmp_path, "after the effect") as process:
+        process.wait()
+    sql(store_url, "UPDATE handrail_streams SET holder = 'container|1|1', expires = expires + 1000")
+    monkeypatch.setenv("HANDRAIL_LEASE_SECONDS", "0.5")
+    async with make_kernel(store_url, tmp_path) as kernel:
+        assert (await kernel.call("pay", {"for": "k"}, proposed_by="agent")).phase == "completed"
+    assert len(effects_in(tmp_path)) == 2
 
 
 @pytest.mark.parametrize("idempotent", [False, True])

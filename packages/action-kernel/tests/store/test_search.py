@@ -123,7 +123,7 @@ async def test_a_page_does_not_shift_when_an_earlier_one_is_decided(store):
     assert [row.id for row in second.rows] == ["c", "d"] and second.cursor is None
 
 
-async def test_an_action_is_in_doubt_once_its_claim_has_lapsed(store, store_url):
+async def test_an_action_is_in_doubt_unless_its_process_is_seen_to_live(store, store_url):
     def claim(tx):
         event = NewEvent("claimed", {}, listing=Listing(phase="executing", doubt="1", digest="x"))
         tx.write_action("a", [event], expected_seq=0, claim=store.new_lease("action/a", 60))
@@ -134,7 +134,7 @@ async def test_an_action_is_in_doubt_once_its_claim_has_lapsed(store, store_url)
     await store.transact(claim)
     assert await store.view(look) == (True, 0)
     sql(store_url, "UPDATE handrail_streams SET holder = 'another-machine|1|1'")
-    assert await store.view(look) == (True, 0)
+    assert await store.view(look) == (True, 1)
     sql(store_url, "UPDATE handrail_streams SET expires = expires - 60")
     assert await store.view(look) == (False, 1)
 

@@ -67,7 +67,7 @@ class Driver:
         """Ask the gate, and record its decision."""
         return await self.commit(await self.checks.decide(history, job), job, join)
 
-    async def run(self, history: History, job: Job, runtime: Runtime) -> History:
+    async def run(self, history: History, job: Job, runtime: Runtime, waited: bool = False) -> History:
         """Check, claim and run the action, or record why not."""
         if job.tool and job.tool.execute is None:
             raise DeclarationError(
@@ -75,23 +75,33 @@ class Driver:
             )
         if history.phase == "unknown" and await self.histories.is_running(history.id):
             return history  # Its last try was cut off, but has not ended.
-        history, passed = await self.checks.before_claim(history, job)
+        checked, passed = await self.checks.before_claim(history, job)
         if not passed or job.tool is None:
-            return await self.commit(history, job, runtime.join)
+            return await self.commit(checked, job, runtime.join)
         await anyio.lowlevel.checkpoint()  # Others get a turn, and a cancelled caller claims nothing.
-        claim = await self._claim(history, runtime.join)
+        try:
+            claim = await self._claim(checked, runtime.join, waited)
+        except repeats.Elsewhere as elsewhere:
+            await repeats.outwait(self.histories, elsewhere)
+            return await self.run(history, job, runtime, waited=True)
         if claim is None:
-            return await self._hold_back(history, job, runtime.join)
+            return await self._hold_back(checked, job, runtime.join)
         sandbox = ToolSandbox(job.tool, self.checks.sandbox)
         return await Attempt(claim, job, runtime, sandbox, self.listeners.announce).run()
 
-    async def hand_off(self, history: History, job: Job, seconds: float, host_decides: bool) -> History:
+    async def hand_off(
+        self, history: History, job: Job, seconds: float, host_decides: bool, waited: bool = False
+    ) -> History:
         """Check and claim the action for a host that runs the tool itself, or record why not."""
-        history, passed = await self.checks.before_claim(history, job, host_decides=host_decides)
+        checked, passed = await self.checks.before_claim(history, job, host_decides=host_decides)
         if not passed:
-            return await self.commit(history, job)
-        claim = await self._claim(history, None, for_host=seconds, host_decides=host_decides)
-        return claim.history if claim else await self._hold_back(history, job, None)
+            return await self.commit(checked, job)
+        try:
+            claim = await self._claim(checked, None, waited, for_host=seconds, host_decides=host_decides)
+        except repeats.Elsewhere as elsewhere:
+            await repeats.outwait(self.histories, elsewhere)
+            return await self.hand_off(history, job, seconds, host_decides, waited=True)
+        return claim.history if claim else await self._hold_back(checked, job, None)
 
     async def commit(self, history: History, job: Job, join: Join | None = None) -> History:
         """Save what is unsaved, and tell the listeners if the action now waits for a person."""
@@ -107,6 +117,7 @@ class Driver:
         self,
         history: History,
         join: Join | None,
+        waited: bool,
         for_host: float | None = None,
         *,
         host_decides: bool = False,
@@ -127,7 +138,7 @@ class Driver:
         claim = Claim(self.histories, claimed.as_saved(), lease)
 
         def work(tx: Transaction) -> None:
-            repeats.pass_or_raise(tx, claimed)
+            repeats.pass_or_raise(tx, claimed, waited=waited)
             write(tx, claimed, claim=lease, outlives_process=for_host is not None)
 
         def give_back() -> None:

@@ -1,7 +1,8 @@
 """What may have happened is never sent again on a guess: such a repeat waits for a person.
 
 An earlier call of the same tool, user and inputs stands in the way while its outcome is unknown, and within
-its own session or run if it failed in a way that leaves part of its effect open.
+its own session or run if it failed in a way that leaves part of its effect open. One that is claimed in another
+container or machine is waited for, since its process may have died there.
 """
 
 from __future__ import annotations
@@ -9,16 +10,19 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
+import anyio
+
 from .._actions import events as on
 from .._actions.decision import Decision
 from .._actions.history import History
 from .._base.errors import ActionNotFoundError
 from .._gate.asking import asking
+from .._store.database import pauses
 from .._store.errors import DamagedError
 from .._store.query import Listed, Query
 from .._store.transaction import Reader, Transaction
 from .histories import Histories
-from .streams import digest_of_inputs, must_not_repeat, read_many, write
+from .streams import PREFIX, digest_of_inputs, must_not_repeat, read_many, write
 
 RULE = "repeat"
 """The rule that the kernel's own ask names."""
@@ -30,9 +34,16 @@ class RepeatError(Exception):
     """An equal call stands in the way of a claim."""
 
 
-def pass_or_raise(tx: Transaction, history: History) -> None:
+class Elsewhere(Exception):
+    """Equal calls are claimed by processes that cannot be seen from here. Its arguments are their ids."""
+
+
+def pass_or_raise(tx: Transaction, history: History, *, waited: bool) -> None:
     """Within the claim's transaction, so that no outcome which was recorded before it is missed."""
-    earlier = _in_the_way(tx, history)
+    earlier = _in_doubt(tx, history)
+    if not waited and (ids := [row.id for row in earlier if _is_elsewhere(row)]):
+        raise Elsewhere(*ids)
+    earlier = [row for row in earlier if not _is_elsewhere(row)]
     if not earlier:
         return
     if any(row.claimed for row in earlier) or not _accepted(history).issuperset(row.id for row in earlier):
@@ -40,6 +51,15 @@ def pass_or_raise(tx: Transaction, history: History) -> None:
     # This call takes the place of the failures that its approver has seen.
     for failed in read_many(tx, [row.id for row in earlier if row.phase == "failed"]):
         write(tx, failed.then(on.Repeated(at=history.events[-1].at, repeated_by=history.id)))
+
+
+async def outwait(histories: Histories, elsewhere: Elsewhere) -> None:
+    """Wait until these calls have ended or lapsed. A claim that outlasts a lease has a live holder."""
+    waits = pauses(0.005, 0.25)
+    with anyio.move_on_after(histories.store.new_lease(PREFIX).ttl):
+        for id in elsewhere.args:
+            while await histories.is_running(id):
+                await anyio.sleep(next(waits))
 
 
 async def question(histories: Histories, history: History) -> History:
@@ -69,6 +89,14 @@ async def still_running(histories: Histories, history: History) -> str | None:
 
 
 def _in_the_way(reader: Reader, history: History) -> list[Listed]:
+    return [row for row in _in_doubt(reader, history) if not _is_elsewhere(row)]
+
+
+def _is_elsewhere(doubted: Listed) -> bool:
+    return doubted.phase == "executing" and doubted.claimed
+
+
+def _in_doubt(reader: Reader, history: History) -> list[Listed]:
     if not must_not_repeat(history):
         return []
     digest = digest_of_inputs(history)

@@ -17,10 +17,10 @@ def is_dead(holder: str | None) -> bool:
     """True only when the holder is certainly gone. Of a process elsewhere, nothing is certain."""
     if not holder or holder == this_process():
         return False
-    named = re.fullmatch(r"(.+)\|([0-9]{1,9})\|(.*)", str(holder))
-    if not named or named[1] != _machine():
+    named = _on_this_machine(holder)
+    if not named:
         return False
-    pid, started = named[2], named[3]
+    pid, started = named
     try:
         os.kill(int(pid), 0)
     except ProcessLookupError:
@@ -29,6 +29,16 @@ def is_dead(holder: str | None) -> bool:
         pass
     state, started_now = _status(int(pid))
     return state in ("Z", "X") or bool(started and started_now and started != started_now)
+
+
+def is_elsewhere(holder: str | None) -> bool:
+    """Whether the holder is a process whose death shows only when its lease lapses."""
+    return holder is not None and holder != this_process() and not _on_this_machine(holder)
+
+
+def _on_this_machine(holder: str) -> tuple[str, str] | None:
+    named = re.fullmatch(r"(.+)\|([0-9]{1,9})\|(.*)", str(holder))
+    return (named[2], named[3]) if named and named[1] == _machine() else None
 
 
 @cache

@@ -31,7 +31,7 @@ class Query:
     digest: str | None = None
     """From ``inputs_digest``."""
     doubt: bool = False
-    """Only those whose effect is in doubt. One that a live process is executing is not."""
+    """Only those whose effect is in doubt. One that is executing is not, if its process is seen to live."""
     labels: Mapping[str, str] | None = None
     decided_by: str | None = None
     """This, ``decisions`` and the two times of decision must hold for one and the same decision."""

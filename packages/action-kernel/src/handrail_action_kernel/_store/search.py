@@ -16,7 +16,7 @@ from .chain import SELECTED, WIDTH, EventRow
 from .conditions import SORTED_BY, alternatives, in_doubt
 from .database import Sql, in_batches, marks
 from .errors import DamagedError, damaged
-from .holder import is_dead, this_process
+from .holder import is_dead, is_elsewhere, this_process
 from .listing import FIELDS
 from .query import Listed, Page, Query
 from .secret import keyed
@@ -89,7 +89,8 @@ def _matches(
         rows = _rows(sql, query, size, cursor)
         texts = searchable(sql, rows) if words else {}
         for row in rows:
-            if query.doubt and row["phase"] == "executing" and row["current"] and not gone(row["holder"]):
+            is_claimed = query.doubt and row["phase"] == "executing" and row["current"]
+            if is_claimed and not gone(row["holder"]) and not is_elsewhere(row["holder"]):
                 continue
             if all(word in texts[row["name"]] for word in words):
                 yield row
