@@ -263,6 +263,26 @@ def test_a_question_is_put_to_the_person_at_a_terminal(asking):
     assert re.search(r"\? How many\?.*does not fit.*\n  42\n", done.stdout, re.S)
 
 
+def test_a_secret_answer_is_not_echoed(asking):
+    Path("notes/tools.py").write_text(
+        "from pydantic import SecretStr\n"
+        "from handrail import ToolContext, tool\n"
+        "@tool(sandbox='read', effects=[])\n"
+        "async def count(ctx: ToolContext) -> int:\n"
+        "    return len((await ctx.ask('Your PIN?', returns=SecretStr)).get_secret_value())\n"
+    )
+    keyboard, terminal = pty.openpty()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([COMMAND, *asking], stdin=terminal, start_new_session=True, **pipes) as process:
+        assert process.stderr.read(13) == b"  Your answer"
+        os.write(keyboard, b"open-sesame\n")
+        shown = b"".join(process.communicate())
+    os.write(terminal, b"end")
+    echoed = os.read(keyboard, 100)
+    os.close(keyboard), os.close(terminal)
+    assert b"\n  11\n" in shown and b"sesame" not in shown + echoed
+
+
 def test_the_printed_command_answers_a_question_later(asking):
     shown = handrail(*asking, "--user", "ann", status=3)
     answer, go_on = (shlex.split(line) for line in re.findall(r"(?m)^  handrail (.*)", shown))

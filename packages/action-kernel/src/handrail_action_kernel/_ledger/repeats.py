@@ -1,8 +1,8 @@
 """What may have happened is never sent again on a guess: such a repeat waits for a person.
 
 An earlier call of the same tool, user and inputs stands in the way while its outcome is unknown, and within
-its own session or run if it failed in a way that leaves part of its effect open. One that is claimed in another
-container or machine is waited for, since its process may have died there.
+its own session or run if it failed in a way that leaves part of its effect open. One that is claimed in
+another container or machine is waited for, since its process may have died there.
 """
 
 from __future__ import annotations

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import getpass
 import json
 import sys
 from typing import Any
@@ -122,16 +123,17 @@ def put_to_person(runs: Runs, item: Pending) -> bool:
     return _take_answer(runs, item) if item.kind == "question" else _take_decision(runs, item)
 
 
-def _read_line(prompt: str) -> str:
+def _read_line(prompt: str, *, is_secret: bool = False) -> str:
     try:
-        return input(prompt).strip()
+        return (getpass.getpass(prompt) if is_secret else input(prompt)).strip()
     except EOFError:
         return ""
 
 
 def _take_answer(runs: Runs, item: Pending) -> bool:
     print(_describe(item))
-    while text := _read_line("  Your answer, or Enter to answer later: "):
+    is_secret = (item.schema or {}).get("format") == "password"
+    while text := _read_line("  Your answer, or Enter to answer later: ", is_secret=is_secret):
         try:
             block_on(runs.answer(item.id, typed_answer(typed(text), item.schema or {}), user_id=None))
         except (InputError, RunError) as error:
