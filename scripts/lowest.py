@@ -48,7 +48,9 @@ RUNS = {
     "delegation-schema": Run(
         ("delegation-schema",), ("delegation-schema/tests",), ("hypothesis-jsonschema", "pydantic")
     ),
-    "action-kernel": Run(("action-kernel",), ("action-kernel/tests",), ("numpy",), leaves_out=NEED_EXTRAS),
+    "action-kernel": Run(
+        ("action-kernel",), ("action-kernel/tests",), ("jsonschema", "numpy"), leaves_out=NEED_EXTRAS
+    ),
     "extras": Run(
         tuple(PACKAGES),
         (*NEED_EXTRAS, "agent-core/tests"),
