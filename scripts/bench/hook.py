@@ -5,23 +5,24 @@
 # [tool.uv.sources]
 # handrail-action-kernel = { path = "../../packages/action-kernel", editable = true }
 # ///
-"""The time of one `handrail-gate hook` process, beside a Python that only imports three libraries."""
+"""The time of one `handrail-gate hook` process, beside a Python that only imports three libraries.
+
+Each hook runs straight after such a Python, and a ratio is the median of the pairs, since speed drifts.
+"""
 
 import argparse
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-ROUNDS, TARGET = 20, 1.5
+ROUNDS, TARGET = 40, 1.5
 BASELINE = "import yaml, sqlite3, pydantic.main"
 POLICY = files("handrail_action_kernel") / "_policy/shipped/coding-agent.yaml"
 # Row -> the event, the shell command that it is about, and what the hook must answer.
@@ -36,20 +37,21 @@ CASES = {
 }
 
 
-def measure(command: list[str | Path], folder: str, event: object = None) -> tuple[float, float, bytes]:
-    """Wall and CPU seconds of one process, and its output."""
+def measure(command: list[str | Path], folder: str, event: object = None) -> tuple[float, bytes]:
+    """Wall seconds of one process, and its output."""
     # An installed package has its bytecode cached.
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     environment["PYTHONPYCACHEPREFIX"] = str(Path(folder, "bytecode"))
-    start, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    start = time.perf_counter()
     output = subprocess.check_output(command, input=json.dumps(event).encode(), cwd=folder, env=environment)
-    return time.perf_counter() - start, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used, output
+    return time.perf_counter() - start, output
 
 
-def one_round(number: int, folder: str) -> dict[str, Sequence[float]]:
+def one_round(number: int, folder: str) -> dict[str, tuple[float, float, float]]:
+    """For each case: the hook's wall time, the baseline's, and their ratio."""
     program = Path(sysconfig.get_path("scripts"), "handrail-gate")
     hook = [program, "hook", "--policy", str(POLICY), "--store", "ledger.db"]
-    times = {f"`{BASELINE}`": measure([sys.executable, "-c", BASELINE], folder)[:2]}
+    times = {}
     for name, (kind, command, expected) in CASES.items():
         event = {
             "hook_event_name": kind,
@@ -61,7 +63,9 @@ def one_round(number: int, folder: str) -> dict[str, Sequence[float]]:
             "tool_response": {"stdout": "nothing to commit"},
             "tool_calls": [{"tool_use_id": f"{number} {command}"}],
         }
-        *times[name], output = measure(hook, folder, event)
+        base, _ = measure([sys.executable, "-c", BASELINE], folder)
+        wall, output = measure(hook, folder, event)
+        times[name] = wall, base, wall / base
         assert (
             json.loads(output)["hookSpecificOutput"]["permissionDecision"] if output else None
         ) == expected
@@ -74,19 +78,12 @@ def main() -> None:
     count = parser.parse_args().rounds
     with tempfile.TemporaryDirectory() as folder:
         rounds = [one_round(number, folder) for number in range(count + 1)][1:]
-    medians = {
-        name: [statistics.median(times[name][part] for times in rounds) for part in (0, 1)]
-        for name in rounds[0]
-    }
-    base_wall, base_cpu = next(iter(medians.values()))
-    print(f"| Process | Wall time | Ratio | CPU time | Ratio | Wall at most {TARGET} times |")
-    print("| --- | --- | --- | --- | --- | --- |")
-    for name, (wall, cpu) in medians.items():
-        met = "" if name not in CASES else "yes" if wall <= TARGET * base_wall else "NO"
-        print(
-            f"| {name} | {wall * 1e3:.0f} ms | {wall / base_wall:.2f} "
-            f"| {cpu * 1e3:.0f} ms | {cpu / base_cpu:.2f} | {met} |"
-        )
+    print(f"| Event | Hook, ms | `{BASELINE}`, ms | Ratio | At most {TARGET} |")
+    print("| --- | --- | --- | --- | --- |")
+    for name in CASES:
+        wall, base, ratio = map(statistics.median, zip(*(times[name] for times in rounds), strict=True))
+        met = "yes" if ratio <= TARGET else "NO"
+        print(f"| {name} | {wall * 1e3:.0f} | {base * 1e3:.0f} | {ratio:.2f} | {met} |")
 
 
 if __name__ == "__main__":
