@@ -35,6 +35,12 @@ SHARED = Path(__file__).parent.parent / "shared"
 NO_SHARED = "the outside test data (../shared) is not beside this checkout"
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a server or a clock."""
+    return (os.cpu_count() or 1) + 1
+
+
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
