@@ -263,13 +263,14 @@ def test_a_question_is_put_to_the_person_at_a_terminal(asking):
     assert re.search(r"\? How many\?.*does not fit.*\n  42\n", done.stdout, re.S)
 
 
-def test_a_secret_answer_is_not_echoed(asking):
+@pytest.mark.parametrize("kind", ["SecretStr", "SecretStr | None"])
+def test_a_secret_answer_is_not_echoed(asking, kind):
     Path("notes/tools.py").write_text(
         "from pydantic import SecretStr\n"
         "from handrail import ToolContext, tool\n"
         "@tool(sandbox='read', effects=[])\n"
         "async def count(ctx: ToolContext) -> int:\n"
-        "    return len((await ctx.ask('Your PIN?', returns=SecretStr)).get_secret_value())\n"
+        f"    return len((await ctx.ask('Your PIN?', returns={kind})).get_secret_value())\n"
     )
     keyboard, terminal = pty.openpty()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

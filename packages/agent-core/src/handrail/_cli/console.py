@@ -15,7 +15,7 @@ from handrail._journal.reading import actions_of
 from handrail._journal.state import as_text
 from handrail._journal.waits import Pending
 from handrail._run.outcomes import REFUSED
-from handrail._run.questions import typed_answer
+from handrail._run.questions import secrets_in_answer, typed_answer
 from handrail._run.request import RunRequest
 from handrail._run.result import RunResult
 from handrail._run.runner import Runner
@@ -132,7 +132,7 @@ def _read_line(prompt: str, *, is_secret: bool = False) -> str:
 
 def _take_answer(runs: Runs, item: Pending) -> bool:
     print(_describe(item))
-    is_secret = (item.schema or {}).get("format") == "password"
+    is_secret = bool(secrets_in_answer("any text", item.schema or {}))
     while text := _read_line("  Your answer, or Enter to answer later: ", is_secret=is_secret):
         try:
             block_on(runs.answer(item.id, typed_answer(typed(text), item.schema or {}), user_id=None))

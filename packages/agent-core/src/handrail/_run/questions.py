@@ -53,12 +53,12 @@ class Questions:
         if record is None:
             raise suspension(question, ForAnswer(id, question, schema))
         if id not in state.answered:
-            self._journal.hide(_secrets_in(record.value, schema))
+            self._journal.hide(secrets_in_answer(record.value, schema))
             await self._journal.write(QuestionAnswered(id=id, question=question, answer=record.value))
         return record.value
 
 
-def _secrets_in(answer: Any, schema: dict[str, Any]) -> tuple[str, ...]:
+def secrets_in_answer(answer: Any, schema: dict[str, Any]) -> tuple[str, ...]:
     """An answer's type marks secrets as a tool's inputs do."""
     inputs = {"type": "object", "properties": {"answer": schema}, "$defs": schema.get("$defs", {})}
     return Tool(name="answer", inputs=inputs, undeclared=True).secrets_in({"answer": answer})
