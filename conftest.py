@@ -35,10 +35,10 @@ SHARED = Path(__file__).parent.parent / "shared"
 NO_SHARED = "the outside test data (../shared) is not beside this checkout"
 
 
-@pytest.hookimpl(optionalhook=True)
+@pytest.hookimpl(optionalhook=True, wrapper=True)
 def pytest_xdist_auto_num_workers():
     """One more than the cores, since many tests wait for a server or a clock."""
-    return (os.cpu_count() or 1) + 1
+    return (yield) + 1
 
 
 @pytest.fixture(scope="session")
