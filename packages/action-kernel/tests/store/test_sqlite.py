@@ -1,6 +1,7 @@
 """A SQLite file keeps its record, whatever this process and others do around it."""
 
 import asyncio
+import gc
 import os
 import shutil
 import sqlite3
@@ -13,7 +14,7 @@ from contextlib import closing
 import pytest
 
 from handrail_action_kernel import StoreError
-from handrail_action_kernel._store import sqlite
+from handrail_action_kernel._store import locks, sqlite
 from support.ledger import command, connect, sql
 
 pytestmark = pytest.mark.anyio
@@ -52,6 +53,36 @@ async def test_closing_one_store_leaves_the_locks_of_every_other_connection(stor
         for number in ("1", "2"):
             own.execute("INSERT INTO mine VALUES (1)")
             assert elsewhere(store, "SELECT count(*) FROM mine") == number
+
+
+@pytest.mark.parametrize("step", ["open", "close"])
+def test_the_collector_may_close_a_connection_while_another_opens_or_closes(tmp_path, step):
+    index = tmp_path / "busy.db-shm"
+    index.touch()  # While it is there, the descriptors of closed connections are kept.
+    dropped = [locks.FileLocks(tmp_path / "busy.db") for _ in range(300)]
+    for _ in range(50):
+        dropped.pop().close()
+    own = [locks.FileLocks(tmp_path / "own.db")]
+
+    def finalize(phase, _):
+        if phase == "start" and dropped:
+            dropped.pop().close()
+            pairs.extend((n, n) for n in range(2100))
+
+    # Python 3.11 collects when it makes an object, unless it has a used one at hand.
+    pairs = [(n, n) for n in range(2100)]
+    threshold = gc.get_threshold()
+    gc.callbacks.append(finalize)
+    gc.set_threshold(1, 1_000_000)
+    try:
+        own.append(locks.FileLocks(tmp_path / "own.db")) if step == "open" else own.pop().close()
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.remove(finalize)
+    index.unlink()
+    for each in [*dropped, *own, locks.FileLocks(tmp_path / "own.db")]:
+        each.close()
+    assert not [spare for spare in locks._spares.copy().values() if spare.index_path == str(index)]
 
 
 async def test_reading_the_files_in_the_middle_of_a_write_lets_no_other_writer_in(store):

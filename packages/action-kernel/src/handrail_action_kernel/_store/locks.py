@@ -12,6 +12,7 @@ import errno
 import os
 import struct
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -84,7 +85,7 @@ class FileLocks:
     def close(self) -> None:
         _spares.update(self._open)
         self._open = {}
-        for descriptor, spare in list(_spares.items()):
+        for descriptor, spare in _each_spare():
             if (sys.platform == "win32" or not os.path.exists(spare.index_path)) and _take(descriptor, spare):
                 os.close(descriptor)
 
@@ -92,7 +93,7 @@ class FileLocks:
         exists = os.path.exists(path)
         access = os.O_RDWR if not exists or os.access(path, os.W_OK) else os.O_RDONLY
         wanted = _identity(os.stat(path), access) if exists else None
-        for descriptor, spare in list(_spares.items()):
+        for descriptor, spare in _each_spare():
             if spare.identity == wanted and _take(descriptor, spare):
                 break
         else:
@@ -109,6 +110,13 @@ def close_inherited() -> None:
 
 def _identity(status: os.stat_result, access: int) -> tuple[int, int, int]:
     return status.st_dev, status.st_ino, access
+
+
+def _each_spare() -> Iterator[tuple[int, _Spare]]:
+    # Not items(): making its pairs can start the garbage collector, whose finalizers change the dict.
+    for descriptor in list(_spares):
+        if spare := _spares.get(descriptor):
+            yield descriptor, spare
 
 
 def _take(descriptor: int, spare: _Spare) -> bool:

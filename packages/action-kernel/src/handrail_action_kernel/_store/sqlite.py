@@ -205,7 +205,9 @@ def _after_fork() -> None:
 @atexit.register
 def _close_idle() -> None:
     """The last connection to close moves the log into the file, so that the file alone is the store."""
-    for database in list(_databases):
+    with _opening:  # A daemon thread may still be opening stores.
+        databases = list(_databases)
+    for database in databases:
         if database._lock.acquire(blocking=False):
             database._disconnect()
             database._lock.release()
