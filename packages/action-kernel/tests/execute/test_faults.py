@@ -245,7 +245,16 @@ def with_tenacity(url):
     tenacity.Retrying(stop=tenacity.stop_after_attempt(2))(CLIENTS["httpx"], url, 30)
 
 
-@pytest.mark.parametrize("client", [with_urllib3s_retries, with_tenacity])
+def with_a_loop_of_its_own(url):
+    for _ in range(2):
+        try:
+            return CLIENTS["requests"](url, 30)
+        except OSError as error:
+            last = error
+    raise RuntimeError("The bank is down.") from last
+
+
+@pytest.mark.parametrize("client", [with_urllib3s_retries, with_tenacity, with_a_loop_of_its_own])
 async def test_a_refused_retry_does_not_hide_the_try_that_got_through(client):
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/pay"
@@ -256,6 +265,26 @@ async def test_a_refused_retry_does_not_hide_the_try_that_got_through(client):
 
     threading.Thread(target=take_it_and_die, daemon=True).start()
     assert await phases(paying(lambda: client(url)), 2) == ["failed", "pending_approval"]
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+async def test_a_batch_that_is_refused_halfway_is_not_sent_again(bank, client):
+    name = uuid4().hex
+
+    async def pay_each():
+        return [await sender(CLIENTS[client], bank.url(fault, name))() for fault in ("200", "refused")]
+
+    assert (await phases(paying(pay_each), 2), bank.times_paid(name)) == (["failed", "pending_approval"], 1)
+
+
+async def test_a_loop_that_has_ended_or_that_made_the_tool_casts_no_doubt(bank):
+    for client in ("urllib", "requests"):
+
+        def pay(client=client):
+            parts = [part.lower() for part in ("REFUSED", "NEVER")]
+            CLIENTS[client](bank.url(*parts), 30)
+
+        assert await phases(paying(pay)) == ["failed"] * 3
 
 
 async def test_retries_that_were_all_refused_are_a_sure_failure(bank):

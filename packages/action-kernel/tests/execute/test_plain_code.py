@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 from pydantic import BaseModel
@@ -96,6 +97,19 @@ def test_a_job_tries_again_only_after_a_sure_failure(error, raised, runs):
         except ActionNotRunError:
             assert runs == 1
     assert len(tried) == runs
+
+
+def test_the_callers_own_loop_casts_no_doubt_on_an_error_that_is_raised_anew():
+    bank = Mock(side_effect=ConnectionRefusedError())
+
+    @ActionKernel(allow).guard(**PAYS, key=by_order)
+    def refund(order: int) -> str:
+        return bank(order)
+
+    for _ in range(3):
+        with pytest.raises(ConnectionRefusedError):
+            refund(7)
+    assert bank.call_count == 3
 
 
 def test_rivals_for_a_retry_make_one_new_action_linked_both_ways(store_url):

@@ -9,14 +9,13 @@ import errno
 import re
 import traceback
 from collections.abc import Iterable, Iterator
-from functools import reduce
-from itertools import takewhile
 from types import FrameType
 from typing import Any, Literal
 
 from .._actions.secrets import error_text
 from .._base.errors import OutcomeUnknown, SandboxError, ToolError
 from .commands import SandboxLimitError
+from .loops import may_have_looped
 from .tool import Tool
 
 Finding = Literal["unknown", "partial", "nothing"]
@@ -43,21 +42,6 @@ _CUT_OFF = re.compile(
     r"|^(Read|Write|Network|Protocol|RemoteProtocol|ClientPayload|ChunkedEncoding)Error$"
     r"|IncompleteRead|BadStatusLine"
 )
-# An error does not tell that a retry or a redirect came before it, but the client's loop does. For each
-# module with such a loop: the variable that shows it, and the value that this has during the first request.
-_LOOPS = {
-    "aiohttp.client": ("history", []),
-    "botocore.endpoint": ("attempts", 1),
-    "httpx._client": ("history", []),
-    "httpx2._client": ("history", []),
-    "redis.asyncio.retry": ("failures", 1),
-    "redis.retry": ("failures", 1),
-    "requests.sessions": ("hist", []),
-    "stripe._http_client": ("num_retries", 0),
-    "tenacity": ("retry_state.attempt_number", 1),
-    "tenacity.asyncio": ("retry_state.attempt_number", 1),
-    "urllib.request": ("newurl", None),
-}
 _LOST_ERRNOS = (errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENOTCONN)
 _GATEWAY_STATUSES = (502, 504, 520, 524)  # The last two are Cloudflare's forms of the first two.
 _MYSQL_NOT_SENT, _MYSQL_LOST = (2002, 2003, 2005), (2006, 2013, 2055)
@@ -163,23 +147,23 @@ def _is_connecting(frame: FrameType) -> bool:
 
 
 def _followed_a_request(error: BaseException) -> bool:
-    """Whether the client may have got a request through before the one that it could not send."""
-    headers = _attribute(_attribute(error, "request"), "headers")
-    if hasattr(headers, "get") and headers.get("x-stainless-retry-count", "0") != "0":  # A provider's SDK.
-        return True
-    return any(map(_has_looped, takewhile(lambda frame: not _is_connecting(frame), _frames(error))))
+    """Whether a request may have got through before the one that could not be sent."""
+    steps = list(traceback.walk_tb(error.__traceback__))
+    for frame, line in steps:
+        if _is_connecting(frame):
+            break
+        if _has_looped(frame, line):
+            return True
+        if (frame.f_code, line) == (steps[-1][0].f_code, steps[-1][1]):
+            break  # An object that is raised anew, as by a mock, keeps its earlier callers' frames below.
+    return False
 
 
-def _has_looped(frame: FrameType) -> bool:
+def _has_looped(frame: FrameType, line: int) -> bool:
     if _module(frame) == "urllib3.connectionpool":  # It alone keeps how each try ended.
         tries = _attribute(frame.f_locals.get("retries"), "history") or ()
         return not all(each.error and _proves_not_sent(each.error) for each in tries)
-    if _module(frame) not in _LOOPS:
-        return False
-    variable, first = _LOOPS[_module(frame)]
-    name, *attributes = variable.split(".")
-    value = reduce(_attribute, attributes, frame.f_locals.get(name))
-    return bool(value) and value != first
+    return may_have_looped(frame, line)
 
 
 def _is_cut_off(error: BaseException) -> bool:
