@@ -1,5 +1,6 @@
 """Plumbing that agent-core shares with the kernel. It is not for users, and may change in any release."""
 
+from ._actions.history import History as History
 from ._actions.secrets import redact as redact
 from ._base.blocking import block_on as block_on
 from ._base.blocking import submit_to_loop as submit_to_loop
@@ -11,5 +12,5 @@ from ._cli import pending as pending
 from ._cli.prune import PruneCommand as PruneCommand
 from ._cli.shell import CommandShell as CommandShell
 from ._ledger.prune import Pruning as Pruning
-from ._store.listing import inputs_digest as inputs_digest
+from ._ledger.streams import digest_of_inputs as digest_of_inputs
 from ._tools.annotations import for_pydantic as for_pydantic

@@ -5,7 +5,7 @@ from decimal import Decimal
 from uuid import uuid4
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 
 from handrail_action_kernel import (
     ActionKernel,
@@ -95,6 +95,33 @@ async def test_such_a_default_hides_no_repeat_inside_a_list_of_models_either():
     assert phases == ["unknown", "pending_approval", "completed"]
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"order": int, "note": (str, ""), "seconds": (int, 30)},
+        {"order": int, "seconds": (int, 30), "note": (str, "")},
+        {"order": int, "note": (str, ""), "seconds": (int, 30), "via": (str | None, None)},
+    ],
+)
+async def test_an_input_that_the_tool_has_gained_since_hides_no_repeat(store_url, fields):
+    before = paying([], TimeoutError(), inputs=create_model("Payment", order=int, note=(str, "")))
+    after = paying([], inputs=create_model("Payment", **fields))
+    async with ActionKernel(allow, store=store_url) as kernel:
+        lost = await kernel.call(before, {"order": 7}, **WHO)
+        assert (await kernel.call(after, {"order": 7}, **WHO)).repeats == (lost.id,)
+        for other in ({"seconds": 60}, {"note": "x"}):
+            assert (await kernel.call(after, {"order": 7, **other}, **WHO)).phase == "completed"
+
+
+@pytest.mark.parametrize("step", [1, -1])
+async def test_a_json_schemas_default_is_the_same_call_given_or_left_out(step):
+    schema = {"type": "object", "properties": {"order": True, "currency": {"default": "EUR"}}}
+    kernel, pay = ActionKernel(allow), paying([], TimeoutError(), inputs=schema)
+    calls = [*[{"order": 7}, {"currency": "EUR", "order": 7}][::step], {"order": 7, "currency": "USD"}]
+    phases = [(await kernel.call(pay, inputs, **WHO)).phase for inputs in calls]
+    assert phases == ["unknown", "pending_approval", "completed"]
+
+
 @pytest.mark.parametrize("place", ["session_id", "run_id"])
 async def test_a_repeat_of_an_unplanned_failure_asks_once_within_its_session_or_run(store_url, place):
     async with ActionKernel(allow, tools=[paying([], KeyError("receipt"))], store=store_url) as kernel:
@@ -133,6 +160,23 @@ async def test_an_approval_given_before_the_doubt_arose_does_not_cover_it(store_
         assert first.id in third.reason and "Large." in third.reason
         await kernel.approve(third.id, approver_id="ops")
         assert (await kernel.advance(third.id)).phase == "completed"
+
+
+@pytest.mark.parametrize("edited", [False, True])
+@pytest.mark.parametrize(
+    "fields",
+    [{"amount": Decimal}, {"amount": str, "ticket": (str, Field(default_factory=lambda: uuid4().hex))}],
+)
+async def test_a_call_that_has_waited_is_still_known_for_a_repeat(store_url, fields, edited):
+    paid, inputs = [], {"amount": "250.00"}
+    pay = paying(paid, TimeoutError(), inputs=create_model("Payment", **fields))
+    async with ActionKernel(lambda action: Decision.ask("Sure?"), tools=[pay], store=store_url) as kernel:
+        first = await kernel.call("pay", inputs, **WHO)
+        second = await kernel.call("pay", {"amount": "2"} if edited else inputs, **WHO)
+        await kernel.approve(first.id, approver_id="ops")
+        second = await kernel.approve(second.id, approver_id="ops", inputs=inputs if edited else None)
+        assert (await kernel.advance(first.id)).phase == "unknown"
+        assert ((await kernel.advance(second.id)).repeats, len(paid)) == ((first.id,), 1)
 
 
 async def test_a_host_that_only_decides_or_runs_tools_itself_is_asked_too():

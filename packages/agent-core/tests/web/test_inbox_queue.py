@@ -195,6 +195,11 @@ def test_a_card_has_what_the_rule_read_the_budget_and_an_earlier_call(shop, ops)
     assert link(page, "The same call") == f"/actions/{first.id}"
 
 
+def test_a_card_knows_an_earlier_call_whose_amount_was_written_otherwise(shop, ops):
+    first, again = (shop.call("pay", PAY | {"price": price}, user_id="ann") for price in ("249.0", "249.00"))
+    assert link(ops.get(f"/actions/{again.id}"), "The same call") == f"/actions/{first.id}"
+
+
 def test_groups_come_from_the_host_and_a_quorum_shows_who_has_signed(shop):
     groups = {"ann": ["audit"], "bob": {"audit"}, "eve": []}
 

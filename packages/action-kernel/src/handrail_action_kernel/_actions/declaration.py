@@ -44,6 +44,15 @@ class Declaration:
         return data | {"effects": list(self.effects), "permissions": list(self.permissions)}
 
     @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """The inputs that have a default, by the schema."""
+        named = (self.input_schema or {}).get("properties")
+        inputs = named.items() if isinstance(named, dict) else ()
+        return {
+            name: each["default"] for name, each in inputs if isinstance(each, dict) and "default" in each
+        }
+
+    @cached_property
     def text(self) -> str:
         """The whole declaration, as the store keeps it once for all its actions."""
         return canonical(self.to_json() | {"input_schema": self.input_schema})

@@ -57,6 +57,8 @@ def encode_event(event: ActionEvent, secrets: tuple[str, ...]) -> tuple[Json, Js
         if name == "inputs":
             shown = parse(value.shown)
             real = shown if value.text == value.shown else parse(value.text)
+            if value.identity:
+                sealed["identity"] = parse(value.identity)
         elif name == "contract":
             real = value.to_json()
             shown = shown_contract(value, secrets) if secrets else real
@@ -87,6 +89,8 @@ def decode_event(type: str, data: Json, sealed: Mapping[str, Any], **apart: Any)
             values[name] = _READERS[name](value) if name in _READERS else value
     if "inputs" in known:
         values["inputs"] = frozen_inputs(values.get("inputs"), data["inputs"])
+        if "identity" in sealed:
+            values["inputs"] = values["inputs"]._replace(identity=dumps(sealed["identity"]))
     if "decision" in values:
         reason = data.get("gate_reason", data["reason"])
         values["decision"] = Decision.from_json({"reason": reason, **values["decision"]})

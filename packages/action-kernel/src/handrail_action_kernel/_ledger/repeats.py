@@ -7,6 +7,7 @@ another container or machine is waited for, since its process may have died ther
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,9 +17,11 @@ from .._actions import events as on
 from .._actions.decision import Decision
 from .._actions.history import History
 from .._base.errors import ActionNotFoundError
+from .._base.json import parse
 from .._gate.asking import asking
 from .._store.database import pauses
 from .._store.errors import DamagedError
+from .._store.listing import inputs_digest
 from .._store.query import Listed, Query
 from .._store.transaction import Reader, Transaction
 from .histories import Histories
@@ -28,6 +31,7 @@ RULE = "repeat"
 """The rule that the kernel's own ask names."""
 _PAGE = 200
 _MOST_NAMED = 3
+_MOST_DEFAULTS = 20
 
 
 class RepeatError(Exception):
@@ -99,23 +103,37 @@ def _is_elsewhere(doubted: Listed) -> bool:
 def _in_doubt(reader: Reader, history: History) -> list[Listed]:
     if not must_not_repeat(history):
         return []
-    digest = digest_of_inputs(history)
-    if not reader.has_doubt(digest):
-        return []
     call = history.proposal
-    query = Query(
-        tool=history.declaration.name,
-        user_id=call.user_id,
-        digest=digest,
-        doubt=True,
-        phases=() if call.session_id or call.run_id else ("executing", "unknown"),
-    )
-    page = reader.search(query, _PAGE)
-    rows = list(page.rows)
-    while page.cursor:
-        page = reader.search(query, _PAGE, page.cursor)
+    rows: list[Listed] = []
+    for digest in reader.doubted(_spellings(history)):
+        query = Query(
+            tool=history.declaration.name,
+            user_id=call.user_id,
+            digest=digest,
+            doubt=True,
+            phases=() if call.session_id or call.run_id else ("executing", "unknown"),
+        )
+        page = reader.search(query, _PAGE)
         rows += page.rows
+        while page.cursor:
+            page = reader.search(query, _PAGE, page.cursor)
+            rows += page.rows
     return [row for row in rows if row.id != call.id and (row.phase != "failed" or _is_near(row, call))]
+
+
+def _spellings(history: History) -> Iterator[str]:
+    """The digests that the same call may have, with inputs at their default given or left out.
+
+    So a call still repeats one from before its tool gained such an input, or several at its end.
+    """
+    yield digest_of_inputs(history)
+    if not (defaults := history.declaration.defaults):
+        return
+    inputs = parse(history.inputs.identity or history.inputs.text)
+    inputs |= {name: value for name, value in defaults.items() if name not in inputs}
+    usual = [name for name in inputs if name in defaults and inputs[name] == defaults[name]][-_MOST_DEFAULTS:]
+    for left_out in {(), *((name,) for name in usual), *(tuple(usual[at:]) for at in range(len(usual)))}:
+        yield inputs_digest({name: value for name, value in inputs.items() if name not in left_out})
 
 
 def _is_near(row: Listed, call: on.Proposed) -> bool:

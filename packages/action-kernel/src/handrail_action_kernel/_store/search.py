@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from itertools import islice
@@ -52,10 +52,11 @@ def heads(sql: Sql, column: Literal["name", "run_id", "parent"], values: Sequenc
     return _readable([dict(zip(_COLUMNS, row, strict=True)) for row in found], cache(is_dead))
 
 
-def has_doubt(sql: Sql, digest: str) -> bool:
-    """False if a search for such inputs with ``doubt`` would surely find nothing. It costs far less."""
-    statement = f"SELECT 1 FROM handrail_streams WHERE digest = ? AND {in_doubt(sql)} LIMIT 1"
-    return bool(sql.rows(statement, (keyed(sql, digest), this_process())))
+def doubted(sql: Sql, digests: Iterable[str]) -> list[str]:
+    """Those for which a search with ``doubt`` may find something. This costs far less than that."""
+    stored = {keyed(sql, digest): digest for digest in digests}
+    statement = f"SELECT digest FROM handrail_streams WHERE digest IN ({marks(stored)}) AND {in_doubt(sql)}"
+    return sorted({stored[digest] for (digest,) in sql.rows(statement, (*stored, this_process()))})
 
 
 def search(sql: Sql, query: Query, limit: int, cursor: str | None) -> Page:

@@ -47,9 +47,9 @@ class Reader:
             self._flush()
         return search.search(self.sql, query, max(limit, 0), cursor)
 
-    def has_doubt(self, digest: str) -> bool:
-        """False if a search for this ``digest`` with ``doubt`` would surely find nothing."""
-        return search.has_doubt(self.sql, digest)
+    def doubted(self, digests: Iterable[str]) -> list[str]:
+        """The digests for which a search with ``doubt`` may find something."""
+        return search.doubted(self.sql, digests)
 
     def count(self, query: Query) -> int:
         """How many streams fit."""

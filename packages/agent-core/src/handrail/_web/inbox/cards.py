@@ -11,7 +11,7 @@ from handrail._web.access import Person
 from handrail._web.inbox.steward import Steward
 from handrail._web.inbox.verdicts import WAITING, Verdict, times_asked, verdicts_of
 from handrail_action_kernel import Action, Approval, Ledger, Query, Reader
-from handrail_action_kernel.internal import inputs_digest
+from handrail_action_kernel.internal import History, digest_of_inputs
 
 _MOST_EARLIER = 3
 _MAY_HAVE_EFFECT = ("pending_approval", "approved", "executing", "completed", "unknown")
@@ -98,7 +98,7 @@ def _equal_calls(action: Action, reader: Reader) -> list[str]:
         return []
     query = Query(
         tool=action.tool,
-        digest=inputs_digest(action.inputs),
+        digest=digest_of_inputs(History.of(action.events)),
         user_id=action.user_id,
         session_id=None if action.user_id else action.session_id,
         run_id=None if action.user_id or action.session_id else action.run_id,
