@@ -22,6 +22,8 @@ def choice(*branches):
         {"not": {}},
         {"not": True, "description": "Never"},
         {"not": {"$ref": "#/$defs/any"}},
+        {"not": {"anyOf": [TEXT, {}]}},
+        {"not": {"allOf": [True, {"$ref": "#/$defs/any"}]}},
         {"$ref": "#/$defs/never"},
         {"allOf": [TEXT, {"not": {}}]},
         {"anyOf": [{"not": {}}]},
@@ -49,6 +51,7 @@ def test_an_impossible_branch_leaves_no_trace(provider, branch):
     [
         ({"not": False}, "x"),
         ({"not": TEXT}, 1),
+        ({"not": {"allOf": [TEXT, {}]}}, 1),
         ({"not": {"$ref": "#/$defs/never"}}, "x"),
         ({"type": "number", "not": {"type": "integer"}}, 1.5),
         (TEXT | {"not": TEXT | {"maxLength": 1}}, "xy"),

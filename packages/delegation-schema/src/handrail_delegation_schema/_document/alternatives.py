@@ -66,8 +66,11 @@ class Alternatives:
         """Whether every value surely fits ``schema``."""
         if isinstance(schema, bool):
             return schema
-        if not room or not CONSTRAINTS.isdisjoint(schema) or "$dynamicRef" in schema:
+        if not room or CONSTRAINTS.intersection(schema) - {"allOf", "anyOf"} or "$dynamicRef" in schema:
             return False
+        for word, enough in (("allOf", all), ("anyOf", any)):
+            if word in schema and not enough(self.takes_all(each, room // 2) for each in schema[word]):
+                return False
         if "$ref" not in schema:
             return True
         target = self._references.follow(schema, schema["$ref"])
