@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, NotRequired, Optional, TypedDict
+from typing import Annotated, NotRequired, Optional, TypedDict, Unpack
 
 import pytest
 from pydantic import Field
@@ -81,6 +81,15 @@ def test_a_typed_dict_is_an_input_wherever_it_stands():
     assert "start.lat: Field required" in call(travel, start={})
     whole = Tool(name="whole", inputs=Spot, execute=lambda inputs, ctx: inputs, sandbox="read", effects=[])
     assert call(whole, lat=3) == {"lat": 3}
+
+
+def test_an_unpacked_typed_dict_names_the_fix():
+    def locate(**spot: Unpack[Spot]) -> float:
+        return spot["lat"]
+
+    with pytest.raises(DeclarationError, match="Give that TypedDict as inputs="):
+        reads(locate)
+    assert call(tool(sandbox="read", effects=[], inputs=Spot)(locate), lat=3) == 3
 
 
 def test_a_typed_dict_inside_a_class_works_or_names_the_fix():

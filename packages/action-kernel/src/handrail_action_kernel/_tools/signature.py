@@ -66,6 +66,11 @@ class Signature:
                 raise DeclarationError(
                     f"{self.name} takes *{parameter.name}. Give each input a name, or take a list."
                 )
+            if typing.get_origin(kind) is typing.Unpack:
+                raise DeclarationError(
+                    f"{self.name} takes **{parameter.name}: Unpack[...]. Give that TypedDict as inputs=, "
+                    "with all of the inputs in it, or give each input a parameter."
+                )
             if parameter.kind is _Parameter.VAR_KEYWORD:
                 config["extra"] = "allow"
                 fields["__pydantic_extra__"] = dict[str, kind]  # type: ignore[valid-type]
