@@ -1,8 +1,8 @@
 """A user's type checker catches wrong declarations, and passes right ones."""
 
 import re
-
-from mypy import api
+import subprocess
+import sys
 
 PROGRAM = """
 from collections.abc import Sequence
@@ -55,6 +55,7 @@ ActionKernel(lambda: Decision.allow())  # wrong
 def test_mypy_flags_exactly_the_wrong_lines(tmp_path):
     (tmp_path / "app.py").write_text(PROGRAM)
     (tmp_path / "mypy.ini").write_text("[mypy]\nstrict = True\n")
-    report, _, _ = api.run(["--config-file", str(tmp_path / "mypy.ini"), str(tmp_path / "app.py")])
+    mypy = [sys.executable, "-m", "mypy", "--config-file", tmp_path / "mypy.ini", tmp_path / "app.py"]
+    report = subprocess.run(mypy, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
     wrong = {number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
     assert {int(number) for number in re.findall(r"app\.py:(\d+): error", report)} == wrong, report

@@ -1,8 +1,8 @@
 """What a user's ``mypy --strict`` makes of their program."""
 
 import re
-
-from mypy import api
+import subprocess
+import sys
 
 PROGRAM = """
 from dataclasses import dataclass
@@ -29,6 +29,14 @@ class Deps:
 def look(order: int, ctx: ToolContext[Deps]) -> int:
     assert_type(ctx.deps, Deps)
     return order
+
+
+async def confirm(ctx: ToolContext) -> None:
+    assert_type(await ctx.ask("Why?"), str)
+    assert_type(await ctx.ask("Which?", returns=list[int]), list[int])
+    assert_type(await ctx.ask("Which?", returns={"type": "integer"}), Any)
+    await ctx.ask("Which?", returns=int | None)
+    await ctx.ask("Which?", retruns=int)  # wrong
 
 
 def plain(order: int) -> str:
@@ -86,8 +94,10 @@ def test_mypy_finds_each_mistake_and_nothing_else(tmp_path, request):
     file = tmp_path / "program.py"
     file.write_text(PROGRAM)
     cache = request.config.cache.mkdir("mypy-of-a-user")
-    report, errors, _ = api.run(["--strict", "--config-file=", f"--cache-dir={cache}", str(file)])
+    # Not in this process, whose recursion limit and garbage collector mypy would change for later tests.
+    mypy = [sys.executable, "-m", "mypy", "--strict", "--config-file=", f"--cache-dir={cache}", file]
+    report = subprocess.run(mypy, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
 
     found = {int(line) for line in re.findall(r"program\.py:(\d+): error", report)}
     wrong = {number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
-    assert found == wrong, report + errors
+    assert found == wrong, report

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack, overload
 
 from .commands import CommandResult
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # Only a type checker reads the default, and typing_extension
     from typing_extensions import TypeVar
 
     Deps = TypeVar("Deps", default=Any, covariant=True)
+    _Answer = TypeVar("_Answer")
 else:
     from typing import TypeVar
 
@@ -75,6 +76,15 @@ class ToolContext(Generic[Deps]):
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+        # An extra of hosts that can put a question to their user.
+        @overload
+        async def ask(self, question: str) -> str: ...
+        @overload
+        async def ask(self, question: str, *, returns: type[_Answer]) -> _Answer: ...
+        @overload
+        async def ask(self, question: str, *, returns: object) -> Any: ...
+        async def ask(self, question: str, *, returns: object = str) -> Any: ...
 
     @property
     def _sandbox(self) -> Any:

@@ -65,7 +65,7 @@ async def _answer(request: Json, ctx: ToolContext) -> Json:
     if len(fields) <= 1:
         choices.insert(0, next(iter(fields.values()), {"type": "boolean"}))
     question = params.get("message") or "Go on?"
-    answer: Any = await ctx.ask(question, returns={"anyOf": choices}, _is_restartable=True)
+    answer: Any = await vars(ctx)["ask"](question, returns={"anyOf": choices}, _is_restartable=True)
     if answer is None or (answer is False and not fields):
         return {"action": "decline"}
     return {
