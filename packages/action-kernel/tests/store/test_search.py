@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from handrail_action_kernel import Listing, NewEvent, Query, Store, StoreError
+from handrail_action_kernel._store.listing import inputs_digest
 from handrail_action_kernel._store.rows import stamp
-from handrail_action_kernel.internal import inputs_digest
 from support.ledger import command, sql
 
 pytestmark = pytest.mark.anyio

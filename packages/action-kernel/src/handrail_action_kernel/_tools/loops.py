@@ -47,6 +47,6 @@ def _loops(source: str) -> list[tuple[int, int]]:
     """The first and last line of each. Bytecode would do without the source, but differs in each Python."""
     try:
         nodes = ast.walk(ast.parse(source))
-    except SyntaxError:  # The file has changed since it was imported.
+    except Exception:  # As when the file has changed since its import. The outcome must still be recorded.
         return []
     return [(node.lineno, node.end_lineno or node.lineno) for node in nodes if isinstance(node, _LOOP)]
