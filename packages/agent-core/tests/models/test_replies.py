@@ -174,6 +174,23 @@ async def test_a_think_block_is_not_shown_but_goes_back(block, agent, provider):
     assert provider.last["messages"][1]["content"] == text
 
 
+@pytest.mark.parametrize(
+    ("thought", "answer"),
+    [
+        ("They greet me.\n</think>\n\n", "Hello."),
+        ("", "It ends with </think>\n\nand then answers."),
+        ("", "Like so:\n```\n</think>\n\nHello.\n```"),
+        ("", "Like so:\n<think>\nHm.\n</think>\n\nHello."),
+    ],
+)
+async def test_thoughts_that_the_chat_template_opened_are_not_the_answer(thought, answer, agent, provider):
+    provider.plays(says(thought + answer))
+    talker = agent()
+    for _ in range(2):
+        assert (await talker.run("Go", session_id="s")).text == answer
+    assert provider.last["messages"][1]["content"] == thought + answer
+
+
 @settings(derandomize=True, max_examples=200)
 @given(st.lists(st.sampled_from(["<think>", "</think>", "<", "/think>", "think>", " ", "\n", "a"])))
 def test_no_text_is_lost_to_a_think_block_however_it_is_cut(pieces):

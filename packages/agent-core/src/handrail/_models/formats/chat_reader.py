@@ -191,9 +191,10 @@ class ChatReader(Reader):
             stop = "length"
         if stop == "end":
             self._say(self._thoughts.unclosed())
-        usage = self._about.get("usage") or {}
+        text, usage = "".join(self._text), self._about.get("usage") or {}
+        is_parsed = self._reasoning or self._details or self._thinking
         turn = Turn(
-            text="".join(self._text),
+            text=text if is_parsed else self._thoughts.without_unopened(text),
             calls=[ToolCall(c.id, c.name, c.written) for c in self._calls if c.name or c.arguments],
             stop=stop,
             usage=_usage(usage),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 # Only chat templates write these. A tag such as <thinking> may be what the instructions asked for.
 _TAGS = {
     "<think>": "</think>",
@@ -10,6 +12,7 @@ _TAGS = {
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
 }
+_CLOSES = re.compile(r"^</think>(\n\n\s*|\s*\Z)", re.MULTILINE)
 
 
 class Thoughts:
@@ -55,3 +58,11 @@ class Thoughts:
             return ""
         text, self._held = self.block, []
         return text
+
+    def without_unopened(self, text: str) -> str:
+        """Return a whole reply without the thoughts whose opening tag was in the chat template."""
+        end = None if self._closed else _CLOSES.search(text)
+        if end is None or "<think>" in (thought := text[: end.end()]) or thought.count("```") % 2:
+            return text
+        self._held = [thought]
+        return text[end.end() :]
