@@ -11,6 +11,7 @@ from handrail_action_kernel import (
     ActionKernel,
     ApprovalError,
     Decision,
+    Ledger,
     PhaseError,
     Tool,
     ToolError,
@@ -305,3 +306,37 @@ async def test_an_amount_with_trailing_zeros_is_the_same_call_and_a_text_is_not(
     calls = [{"amount": "50.00"}, {"amount": 50}, {"amount": 5}, {"amount": 50, "release": "1.10"}]
     phases = [(await kernel.call(pay, inputs, **WHO)).phase for inputs in calls]
     assert phases == ["unknown", "pending_approval", "unknown", "unknown"]
+
+
+class Ticketed(BaseModel):
+    amount: Decimal
+    tags: list[str] = Field(default_factory=list)
+    ticket: str = Field(default_factory=lambda: uuid4().hex)
+
+
+@pytest.mark.parametrize("has_tool", [True, False])
+async def test_an_edit_that_carries_a_generated_default_along_hides_no_repeat(store_url, has_tool):
+    def gate(action):
+        return Decision.ask(quorum=2) if float(action.inputs["amount"]) > 100 else Decision.allow()
+
+    paid = []
+    pay = paying(paid, TimeoutError(), inputs=Ticketed)
+    async with ActionKernel(gate, tools=[pay], store=store_url) as kernel:
+        asked = await kernel.call("pay", {"amount": 900}, **WHO)
+        for amount in ("800", "50.00"):
+            approver = kernel if has_tool else Ledger(kernel.store)
+            edit = {**asked.shown_inputs, "amount": amount}
+            asked = await approver.approve(asked.id, approver_id=amount, inputs=edit)
+            asked = await kernel.advance(asked.id)
+        assert (asked.phase, paid[0].ticket) == ("unknown", edit["ticket"])
+        for retry in ({"amount": 50}, edit):
+            assert (await kernel.call("pay", retry, **WHO)).repeats == (asked.id,)
+
+
+async def test_a_call_with_the_recorded_inputs_is_a_repeat_though_a_default_was_generated(store_url):
+    async with ActionKernel(
+        allow, tools=[paying([], TimeoutError(), inputs=Ticketed)], store=store_url
+    ) as kernel:
+        lost = await kernel.call("pay", {"amount": "5.00", "tags": ["rent"]}, **WHO)
+        assert (await kernel.call("pay", lost.inputs, **WHO)).repeats == (lost.id,)
+        assert (await kernel.call("pay", {**lost.inputs, "ticket": "other"}, **WHO)).phase == "completed"

@@ -10,11 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 
 import anyio
 
 from .._actions import events as on
 from .._actions.decision import Decision
+from .._actions.declaration import parse_declaration
 from .._actions.history import History
 from .._base.errors import ActionNotFoundError
 from .._base.json import parse
@@ -24,6 +26,8 @@ from .._store.errors import DamagedError
 from .._store.listing import inputs_digest
 from .._store.query import Listed, Query
 from .._store.transaction import Reader, Transaction
+from .._tools.generated import generated_names, without_fields
+from .._tools.proposal import is_same_call
 from .histories import Histories
 from .streams import PREFIX, digest_of_inputs, must_not_repeat, read_many, write
 
@@ -103,22 +107,58 @@ def _is_elsewhere(doubted: Listed) -> bool:
 def _in_doubt(reader: Reader, history: History) -> list[Listed]:
     if not must_not_repeat(history):
         return []
+    call, exact = history.proposal, set(_spellings(history))
+    rows: dict[str, Listed] = {}
+    for digest in reader.doubted([*exact, *_ungenerated(history)]):
+        found = _doubted(reader, history, digest)
+        rows |= {row.id: row for row in (found if digest in exact else _equal(reader, history, found))}
+    return [
+        row for row in rows.values() if row.id != call.id and (row.phase != "failed" or _is_near(row, call))
+    ]
+
+
+def _doubted(reader: Reader, history: History, digest: str) -> list[Listed]:
     call = history.proposal
-    rows: list[Listed] = []
-    for digest in reader.doubted(_spellings(history)):
-        query = Query(
-            tool=history.declaration.name,
-            user_id=call.user_id,
-            digest=digest,
-            doubt=True,
-            phases=() if call.session_id or call.run_id else ("executing", "unknown"),
-        )
-        page = reader.search(query, _PAGE)
+    query = Query(
+        tool=history.declaration.name,
+        user_id=call.user_id,
+        digest=digest,
+        doubt=True,
+        phases=() if call.session_id or call.run_id else ("executing", "unknown"),
+    )
+    page = reader.search(query, _PAGE)
+    rows = list(page.rows)
+    while page.cursor:
+        page = reader.search(query, _PAGE, page.cursor)
         rows += page.rows
-        while page.cursor:
-            page = reader.search(query, _PAGE, page.cursor)
-            rows += page.rows
-    return [row for row in rows if row.id != call.id and (row.phase != "failed" or _is_near(row, call))]
+    return rows
+
+
+def _equal(reader: Reader, history: History, rows: list[Listed]) -> list[Listed]:
+    """Those of ``rows`` that have this call's inputs, as given or as their tool got them."""
+    earlier = read_many(reader, [row.id for row in rows])
+    ids = {
+        each.id for each in earlier if each.inputs.text == history.inputs.text or is_same_call(each, history)
+    }
+    return [row for row in rows if row.id in ids]
+
+
+def _ungenerated(history: History) -> Iterator[str]:
+    """The digest of an earlier call whose generated defaults this one may have copied."""
+    if names := _generated_names(history.declaration.text):
+        inputs = parse(history.inputs.identity or history.inputs.text)
+        if (rest := without_fields(inputs, lambda name, value: name in names and _is_id(value))) != inputs:
+            yield inputs_digest(rest)
+
+
+def _is_id(value: object) -> bool:
+    """Whether it could be an id or a time. A list that may be left out is more likely the caller's own."""
+    return bool(value) and not isinstance(value, dict | list)
+
+
+@lru_cache(1024)
+def _generated_names(declaration: str) -> frozenset[str]:
+    return generated_names(parse_declaration(declaration).input_schema)
 
 
 def _spellings(history: History) -> Iterator[str]:

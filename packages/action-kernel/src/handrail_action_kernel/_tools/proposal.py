@@ -19,6 +19,7 @@ from .._base.errors import DeclarationError, InputError, KeyConflictError
 from .._base.json import canonical, parse
 from .._base.printable import printable
 from .fingerprints import fingerprint_of
+from .generated import carried_over
 from .inputs import CheckedInputs, Secrecy, check_inputs
 from .registry import ToolRegistry, output_shape
 from .request import Request
@@ -114,7 +115,9 @@ def validate_edit(history: History, job: Job, tool: Tool, now: datetime) -> Hist
     if checked.problem:
         return history.then(on.Rejected(at=now, reason=checked.problem))
     job.parsed, job.text = checked.parsed, checked.inputs.text
-    return history.then(on.Validated(at=now, inputs=checked.inputs, contract=terms))
+    return history.then(
+        on.Validated(at=now, inputs=carried_over(history.inputs, checked.inputs), contract=terms)
+    )
 
 
 def redeclare(history: History, tool: Tool, now: datetime) -> History:
