@@ -340,3 +340,24 @@ async def test_a_call_with_the_recorded_inputs_is_a_repeat_though_a_default_was_
         lost = await kernel.call("pay", {"amount": "5.00", "tags": ["rent"]}, **WHO)
         assert (await kernel.call("pay", lost.inputs, **WHO)).repeats == (lost.id,)
         assert (await kernel.call("pay", {**lost.inputs, "ticket": "other"}, **WHO)).phase == "completed"
+
+
+@pytest.mark.parametrize("error", [TimeoutError(), KeyError("receipt")], ids=repr)
+async def test_a_doubt_that_a_deciding_host_reports_stands_in_the_way(store_url, error):
+    async with ActionKernel(allow, tools=[paying([])], store=store_url) as kernel:
+
+        async def hand_off():
+            proposed = kernel.propose(tool="pay", inputs=ORDER, session_id="s", **WHO)
+            return await kernel.hand_off(proposed, host_decides=True)
+
+        lost = await kernel.report((await hand_off()).id, error=error)
+        assert (await hand_off()).repeats == (lost.id,)
+
+
+async def test_an_unknown_call_stands_in_the_way_once_its_tool_is_no_longer_idempotent(store_url):
+    before, after = paying([], TimeoutError(), idempotent=True), paying([])
+    async with ActionKernel(allow, store=store_url) as kernel:
+        lost = await kernel.call(before, ORDER, key="k", session_id="s", **WHO)
+        assert (await kernel.call(after, ORDER, session_id="s", **WHO)).repeats == (lost.id,)
+        await kernel.call(before, ORDER, key="k", **WHO)
+        assert (await kernel.call(after, ORDER, session_id="s", **WHO)).phase == "completed"

@@ -180,8 +180,8 @@ def _listing(history: History, event: on.ActionEvent, data: dict[str, Any]) -> L
             return Listing(phase=phase, decision=decision)
     if not event.explains:
         return None
-    is_cleared = must_not_repeat(history) and phase != "unknown" and not history.is_partial
-    return Listing(phase=phase, decision=decision, doubt="" if is_cleared else None)
+    doubt = "1" if phase == "unknown" or history.is_partial else ""
+    return Listing(phase=phase, decision=decision, doubt=doubt if history.has_effects else None)
 
 
 def _rule(event: on.Judged) -> str | None:
