@@ -13,12 +13,13 @@ from handrail_action_kernel import (
     Decision,
     Ledger,
     PhaseError,
+    Policy,
     Tool,
     ToolError,
     action_id,
     note_for_model,
 )
-from support.ledger import allow, effects_in, reaches, sql, types, until, worker
+from support.ledger import allow, command, effects_in, reaches, sql, types, until, worker
 from support.ledger_worker import make_kernel
 
 pytestmark = pytest.mark.anyio
@@ -361,3 +362,21 @@ async def test_an_unknown_call_stands_in_the_way_once_its_tool_is_no_longer_idem
         assert (await kernel.call(after, ORDER, session_id="s", **WHO)).repeats == (lost.id,)
         await kernel.call(before, ORDER, key="k", **WHO)
         assert (await kernel.call(after, ORDER, session_id="s", **WHO)).phase == "completed"
+
+
+@pytest.mark.parametrize("verdict", ["allow", "ask"])
+async def test_the_question_about_a_repeat_records_its_policy_and_facts(store_url, verdict):
+    text = f"""
+    budgets: [{{id: orders, tools: pay, max: 2}}]
+    rules:
+      - {{tools: pay, decision: {verdict}}}
+      - {{tools: pay, when: "inputs.order < 0", decision: deny, reason: No such order}}
+    """
+    pay = paying([], TimeoutError())
+    async with ActionKernel(allow, tools=[pay], store=store_url) as earlier:
+        await earlier.call("pay", ORDER, **WHO)
+    async with ActionKernel(Policy.from_yaml(text), tools=[pay], store=store_url) as kernel:
+        repeat = await kernel.call("pay", ORDER, **WHO)
+        refusal = await Ledger(kernel.store).check_edit(repeat.id, inputs={"order": -1}, approver_id="ops")
+        assert (refusal, (await kernel.approval(repeat)).budgets[0].left) == ("No such order", 2)
+    assert "Policy digest" in command("explain", "--action", repeat.id, "--store", store_url)

@@ -84,10 +84,13 @@ async def question(histories: Histories, history: History) -> History:
     told = [await _describe(histories, row) for row in earlier[:_MOST_NAMED]]
     reason = f"{' '.join(told)} Approve only if it should run again."
     decision = Decision.ask(reason, rule=RULE)
-    if judged and judged.decision and judged.decision.verdict == "ask":
-        decision = replace(judged.decision, reason=f"{reason} {judged.decision.reason}".rstrip())
-    ids = tuple(row.id for row in earlier)
-    return history.then(replace(asking(decision, histories.now()), repeats=ids))
+    gates = judged.decision if judged else None
+    if gates and gates.verdict == "ask":
+        decision = replace(gates, reason=f"{reason} {gates.reason}".rstrip())
+    elif gates and not gates.observed:
+        decision = replace(decision, policies=gates.policies, facts=gates.facts, budgets=gates.budgets)
+    ids, texts = tuple(row.id for row in earlier), judged.texts if judged else ()
+    return history.then(replace(asking(decision, histories.now()), repeats=ids, texts=texts))
 
 
 async def still_running(histories: Histories, history: History) -> str | None:
