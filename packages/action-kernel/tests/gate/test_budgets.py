@@ -9,7 +9,12 @@ from decimal import Decimal
 import anyio
 import pytest
 
-from handrail_action_kernel import Ledger, OutcomeUnknown, ToolError, ToolSuspended
+from handrail_action_kernel import (
+    Ledger,
+    OutcomeUnknown,
+    ToolError,
+    ToolSuspended,
+)
 from support import budget_worker
 from support.gated import Gated
 from support.ledger import command
@@ -213,3 +218,12 @@ def test_eight_processes_that_race_and_are_killed_never_overspend(store_url, tmp
         Decimal(share["spent"]) for share in json.loads(command("budgets", "--json", "--store", store_url))
     ]
     assert spent == [len(paid), len(paid) * Decimal("0.7")] and len(paid) == budget_worker.FITS - 1
+
+
+async def test_an_allow_is_not_trusted_once_its_budget_has_moved():
+    kernel = Gated(policy())
+    proposed = kernel.propose(tool=kernel.tool("pay"), inputs={"amount": 60}, proposed_by="a", said=["Pay"])
+    allowed = await kernel.arbitrate(proposed)
+    assert await pays(kernel, 50) == [True]
+    with anyio.fail_after(20):
+        assert (await kernel.execute(allowed)).phase == "rejected"

@@ -54,7 +54,7 @@ class Checks:
             history = validate_edit(history, job, tool, now)
             if history.phase == "rejected":
                 return history
-        elif job.allowed_at_seq == len(history.events) and self._still_holds(history.events[-1], now):
+        elif job.allowed_at_seq == len(history.events) and self._still_holds(history.last(on.Allowed), now):
             return history
         facts, tracker = Facts(now=now, said=job.said or history.said), self.histories.tracker
         decision = await judge(self.histories, self.gate, tracker, history, facts, self.timeout)
@@ -124,10 +124,11 @@ class Checks:
             reason = f"The outcome of an earlier try is unknown, and it cannot run again. {reason}"
         return history.then(on.Rejected(at=self.histories.now(), reason=reason))
 
-    def _still_holds(self, allowed: on.ActionEvent, now: datetime) -> bool:
+    def _still_holds(self, allowed: on.Allowed | None, now: datetime) -> bool:
         """Whether an allow is fresh, and rests on nothing that another call could have changed."""
-        decision = allowed.decision if isinstance(allowed, on.Judged) else None
-        return now - allowed.at < _FRESH and not (decision and (decision.facts or decision.budgets))
+        if allowed is None or now - allowed.at >= _FRESH:
+            return False
+        return not (allowed.decision and (allowed.decision.facts or allowed.decision.budgets))
 
     async def _obstacle(self, history: History, job: Job, tool: Tool) -> str | None:
         output_shape(tool)
