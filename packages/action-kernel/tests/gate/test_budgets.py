@@ -10,14 +10,16 @@ import anyio
 import pytest
 
 from handrail_action_kernel import (
+    ActionKernel,
     Ledger,
     OutcomeUnknown,
     ToolError,
     ToolSuspended,
+    note_for_model,
 )
 from support import budget_worker
 from support.gated import Gated
-from support.ledger import command
+from support.ledger import allow, command, sql
 
 pytestmark = pytest.mark.anyio
 
@@ -227,3 +229,21 @@ async def test_an_allow_is_not_trusted_once_its_budget_has_moved():
     assert await pays(kernel, 50) == [True]
     with anyio.fail_after(20):
         assert (await kernel.execute(allowed)).phase == "rejected"
+
+
+@pytest.mark.parametrize("happened", [True, False])
+async def test_a_result_that_comes_after_a_settlement_still_counts(store_url, happened):
+    text = json.loads(policy({"tools": "use", "when": "!(7 in memory.receipt)", "decision": "deny"}))
+    text["remember"] = {"receipt": {"tools": "pay", "key": "result.id"}}
+    async with Gated(json.dumps(text), store_url) as kernel:
+        call = {"tool": kernel.tool("pay"), "inputs": {"amount": 60}, "proposed_by": "a", "session_id": "s"}
+        lost = await kernel.hand_off(kernel.propose(**call, key="k"))
+        sql(store_url, "UPDATE handrail_streams SET expires = 0")
+        await kernel.settle(lost.id, happened=happened, by="ops")
+        late = await kernel.report(lost.id, result={"id": 7})
+        assert (await kernel.call(**call, key="k", retry_failed=True)).id == lost.id
+        assert await pays(kernel, 41) == [False] and await kernel.phase("use", session_id="s") == "completed"
+        if not happened:
+            assert late.partial and "so it did happen" in note_for_model(late)
+            assert (await ActionKernel(allow, store=kernel.store).call(**call)).repeats == (lost.id,)
+    command("audit", "--verify", "--store", store_url)

@@ -284,3 +284,8 @@ class LateOutcome(Outcome):
     explains = False
     outcome: str
     payload: Any = None
+
+
+def is_late_result(event: ActionEvent) -> bool:
+    """Whether the event says that the tool returned, after the action had moved on without it."""
+    return isinstance(event, LateOutcome) and event.outcome == Completed.type

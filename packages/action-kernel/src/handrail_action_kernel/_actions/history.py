@@ -101,7 +101,11 @@ class History(NamedTuple):
     @property
     def is_partial(self) -> bool:
         """Whether it failed, and part of it may have happened."""
-        if self.phase != "failed" or not self.has_effects or self.last(on.SettledNotHappened):
+        if self.phase != "failed" or not self.has_effects:
+            return False
+        if any(map(on.is_late_result, self.events)):
+            return True
+        if self.last(on.SettledNotHappened):
             return False
         failure = self.last(on.Failed)
         tries = [event for event in self.events if isinstance(event, on.Claimed)]
@@ -176,6 +180,8 @@ class History(NamedTuple):
                     found["replaced_by"] = event.replaced_by
                 case on.UndoProposed():
                     found["undone_by"] = event.undone_by
+        if self.phase == "failed" and self.has_effects and any(map(on.is_late_result, self.events)):
+            found["reason"] += " But its tool has returned since, so it did happen."
         if self.phase != "approved":
             found["suspended"] = None
         found["signatures"] = tuple(signatures)

@@ -137,7 +137,7 @@ class Claim:
         if not moves and still_running:
             return history, False
         after = history.then(outcome if moves else _as_late(outcome))
-        learnt = learn(self.histories.tracker, history, outcome) if moves else ()
+        learnt = learn(self.histories.tracker, history, outcome)
 
         def work(tx: Transaction) -> Callable[[], object] | None:
             write(tx, after, release=None if still_running else self.lease, learnt=learnt)

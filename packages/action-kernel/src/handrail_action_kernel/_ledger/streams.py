@@ -176,6 +176,8 @@ def _listing(history: History, event: on.ActionEvent, data: dict[str, Any]) -> L
             return Listing(phase=phase, doubt="1" if is_in_doubt else None)
         case on.Repeated():
             return Listing(doubt="")
+        case on.LateOutcome() if on.is_late_result(event) and history.is_partial:
+            return Listing(doubt="1")
         case on.Signed():
             return Listing(phase=phase, decision=decision)
     if not event.explains:

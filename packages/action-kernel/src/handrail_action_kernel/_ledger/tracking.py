@@ -8,6 +8,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from datetime import datetime
+from decimal import Decimal
 from fnmatch import fnmatchcase
 
 from .._actions import events as on
@@ -71,7 +72,10 @@ def _track_outcome(tx: Transaction, history: History, event: on.ActionEvent, lea
     notes = _noted(history)
     was_lost = history.last(on.Interrupted) is not None
     is_bad_output = isinstance(event, on.Failed) and event.bad_output
-    if isinstance(event, on.Completed):
+    is_late = on.is_late_result(event) and _was_closed_unseen(history)
+    if is_late and history.phase == "failed":
+        _charge_again(tx, history, event.at)
+    if isinstance(event, on.Completed) or is_late:
         if was_lost:
             memory.clear_marks(tx, notes, history.id)
         by_name = {note.name: note for note in learnt}
@@ -84,6 +88,23 @@ def _track_outcome(tx: Transaction, history: History, event: on.ActionEvent, lea
         decisions = [each.decision for each in history.events if isinstance(each, on.Allowed)]
         if any(decision and decision.budgets for decision in decisions):
             budgets.give_back(tx, history.id)
+
+
+def _was_closed_unseen(history: History) -> bool:
+    """Whether the action was closed without the result of a tool that may have had its effect."""
+    return history.is_partial or history.last(on.SettledHappened) is not None
+
+
+def _charge_again(tx: Transaction, history: History, now: datetime) -> None:
+    """Take what was given back, whatever is left: with nothing left, a charge counts as let through."""
+    decisions = [each.decision for each in history.events if isinstance(each, on.Allowed) and each.decision]
+    owed = {
+        balance.account: balance._replace(left=Decimal(0), is_read=False)
+        for decision in decisions
+        for balance in decision.budgets
+        if balance.amount is not None
+    }
+    budgets.charge(tx, list(owed.values()), now, action_id=history.id, user_id=history.proposal.user_id)
 
 
 def _did_nothing(history: History, event: on.ActionEvent) -> bool:
