@@ -12,6 +12,7 @@ from handrail_action_kernel import (
     OutcomeUnknown,
     Policy,
     ToolError,
+    ToolSuspended,
     strictest,
     tool,
 )
@@ -234,3 +235,13 @@ async def test_a_policy_behind_a_function_denies_rather_than_forgets():
     hidden = Policy.from_yaml(WEB)
     refused = await Gated(lambda action: hidden(action)).do("post")
     assert refused.phase == "rejected" and "strictest" in refused.reason
+
+
+@pytest.mark.parametrize("stop", [ToolSuspended("Sign in"), OutcomeUnknown()], ids=repr)
+async def test_what_the_user_said_still_holds_when_another_process_takes_a_call_up(store_url, stop):
+    text = "{default: allow, rules: [{tools: mail, when: '!said(inputs.to)', decision: deny}]}"
+    async with Gated(text, store_url) as kernel:
+        mail = kernel.tool("mail", idempotent=True)
+        stopped = await kernel.do("mail", {"to": "bo@example.com"}, stop, said=["Write to bo@example.com."])
+    async with ActionKernel(Policy.from_yaml(text), tools=[mail], store=store_url) as other:
+        assert (await other.advance(stopped.id)).phase == "completed"

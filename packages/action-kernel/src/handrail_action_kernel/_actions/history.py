@@ -206,3 +206,13 @@ class History(NamedTuple):
             declaration, contract = event.declaration, event.contract
         phase = MOVES[event.type][phase]
         return History((*events, event), saved, phase, inputs, contract, declaration, proposal)
+
+
+def found_said(events: Sequence[ActionEvent]) -> list[str]:
+    """Each value that a decision among these events found in the user's messages."""
+    found = []
+    for event in events:
+        if isinstance(event, on.Judged) and event.decision:
+            read = event.decision.facts or {}
+            found += [str(parse(name[5:])) for name in read if name.startswith("said(") and read[name]]
+    return found

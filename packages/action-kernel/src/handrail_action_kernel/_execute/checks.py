@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from .._actions import events as on
-from .._actions.history import History
+from .._actions.history import History, found_said
 from .._base.json import parse
 from .._base.threads import in_thread
 from .._gate.asking import event_for
@@ -56,7 +56,10 @@ class Checks:
                 return history
         elif job.allowed_at_seq == len(history.events) and self._still_holds(history.last(on.Allowed), now):
             return history
-        facts, tracker = Facts(now=now, said=job.said or history.said), self.histories.tracker
+        said = job.said or history.said
+        if not said and history.saved:  # It was started at once, so the messages were not kept.
+            said = found_said(history.events)
+        facts, tracker = Facts(now=now, said=said), self.histories.tracker
         decision = await judge(self.histories, self.gate, tracker, history, facts, self.timeout)
         texts = tracker.texts if tracker else ()
         return history.then(

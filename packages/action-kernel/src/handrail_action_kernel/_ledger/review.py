@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .._actions import events as on
 from .._actions.contract import NEEDS_A_PERSON, NEVER
 from .._actions.decision import Balance, Decision
+from .._actions.history import found_said
 from .._base.json import parse
 from .._gate.facts import Facts, Recalled
 from .._gate.tracked import ONCE, Lookup
@@ -95,14 +96,8 @@ def recorded_facts(tracker: Tracker, action: Action) -> Facts:
 
 def recorded_said(action: Action) -> list[str]:
     """The user's messages if they were kept, and each value that a decision found in them."""
-    said: list[str] = []
-    for event in action.events:
-        if isinstance(event, on.Noted):
-            said += event.said
-        elif isinstance(event, on.Judged) and event.decision:
-            read = event.decision.facts or {}
-            said += [str(parse(name[5:])) for name in read if name.startswith("said(") and read[name]]
-    return said
+    kept = [message for event in action.events if isinstance(event, on.Noted) for message in event.said]
+    return kept + found_said(action.events)
 
 
 async def past_actions(ledger: Ledger, **filters: Any) -> AsyncIterator[Action]:
