@@ -7,6 +7,7 @@ import pytest
 
 from handrail_action_kernel import (
     ActionKernel,
+    ActionNotFoundError,
     Decision,
     OutcomeUnknown,
     Policy,
@@ -185,3 +186,27 @@ async def test_live_charges_and_memories_outlast_their_actions(past, paid):
 def test_an_age_that_could_be_misread_is_refused(age, capsys):
     command("prune", f"--older-than={age}", status=2)
     assert "such as 90d" in capsys.readouterr().err
+
+
+async def test_a_deleted_users_key_tells_how_its_last_edit_or_new_try_ended(past):
+    ann = {"user_id": "ann", "retry_failed": True}
+    await past.approve(
+        (await pay(past, 900, key="edited", **ann)).id, approver_id="ops", inputs={"amount": 2}
+    )
+    await pay(past, 900, key="edited", **ann)
+    for error in (ToolError("No."), ToolError("No."), OutcomeUnknown()):
+        await past.call(raising("pay", error), {}, proposed_by="a", key="retried", **ann)
+    await past.store.delete_user("ann")
+    for key, phase in (("edited", "completed"), ("retried", "unknown")):
+        with pytest.raises(PrunedError, match=f"ended as {phase}"):
+            await pay(past, 900, key=key, **ann)
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+async def test_a_call_whose_user_is_deleted_while_it_runs_is_not_said_to_have_done_nothing(past, key):
+    async def leave(inputs, ctx):
+        await past.store.delete_user("ann")
+
+    leaving = Tool(name="leave", execute=leave, sandbox="read", effects=["external_call"])
+    with pytest.raises(ActionNotFoundError, match="ran, but"):
+        await past.call(leaving, {}, proposed_by="a", user_id="ann", key=key)

@@ -13,12 +13,13 @@ import anyio
 
 from .._actions import events as on
 from .._actions.history import History
-from .._base.errors import ConflictError, OutcomeUnknown, StoreError, ToolSuspended
+from .._base.errors import ActionNotFoundError, ConflictError, OutcomeUnknown, StoreError, ToolSuspended
 from .._base.threads import in_background
 from .._ledger.histories import Histories
 from .._ledger.streams import write
 from .._ledger.tracking import learn
 from .._store.database import PATIENCE, pauses
+from .._store.errors import PrunedError
 from .._store.rows import Lease
 from .._store.transaction import Transaction
 from .._tools.commands import SandboxLimitError
@@ -121,11 +122,16 @@ class Claim:
 
     async def _write_alone(self, outcome: on.Outcome, still_running: bool) -> tuple[History, bool]:
         history = self.history
-        while True:
-            try:
-                return await self._write(history, outcome, None, still_running)
-            except ConflictError:
-                history = await self.histories.load(history.id)
+        with suppress(ActionNotFoundError, PrunedError):  # Their own words say that nothing ran.
+            while True:
+                try:
+                    return await self._write(history, outcome, None, still_running)
+                except ConflictError:
+                    history = await self.histories.load(history.id)
+        raise ActionNotFoundError(
+            f"Action {history.id} ran, but was deleted meanwhile, so its outcome ({outcome.type}) cannot be "
+            "recorded. Do not run it again."
+        )
 
     async def _write(
         self, history: History, outcome: on.Outcome, join: Join | None, still_running: bool

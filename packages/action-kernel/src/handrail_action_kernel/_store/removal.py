@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from .database import Sql, in_batches, marks
+from .leases import ACTIONS
 from .listing import COLUMNS
 from .rows import stamp
+from .streams import read_many
 
 _CLEARED = (*(name for name in COLUMNS if name not in ("phase", "digest")), "user_id", "token", "holder")
 # Format 1 did not record whether a run had a key.
@@ -43,7 +45,24 @@ def remove(
 def remove_user(sql: Sql, user_id: str) -> None:
     """Delete all that a user owns. What they spent of a budget stays spent."""
     owned = sql.rows(f"SELECT id FROM handrail_streams WHERE user_id = ?{sql.for_update}", (user_id,))
-    remove(sql, [stream_id for (stream_id,) in owned])
+    remove(sql, [stream_id for (stream_id,) in owned], phases=_last_phases(sql, user_id))
     for table in ("records", "memory"):
         sql.change(f"DELETE FROM handrail_{table} WHERE user_id = ?", (user_id,))
     sql.change("UPDATE handrail_buckets SET user_id = NULL, label = NULL WHERE user_id = ?", (user_id,))
+
+
+def _last_phases(sql: Sql, user_id: str) -> dict[int, str]:
+    """For each of a user's keyed actions that was edited or tried anew, the phase of the last in its place."""
+    query = "SELECT id, name, phase FROM handrail_streams WHERE user_id = ? AND kind = 'action' AND key IS NOT NULL"
+    rows = sql.rows(query, (user_id,))
+    successors = {
+        name: ACTIONS + event.data["replaced_by"]
+        for name, events in read_many(sql, [name for _, name, phase in rows if phase != "completed"]).items()
+        for event in events
+        if "replaced_by" in event.data
+    }
+    phase_of, phases = {name: phase for _, name, phase in rows}, {}
+    for stream_id, name, _ in rows:
+        while (name := successors.get(name)) in phase_of:
+            phases[stream_id] = phase_of[name]
+    return phases
