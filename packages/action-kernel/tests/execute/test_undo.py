@@ -6,7 +6,7 @@ import json
 import pytest
 from pydantic import SecretStr
 
-from handrail_action_kernel import ActionKernel, Decision, PhaseError, ToolError, tool
+from handrail_action_kernel import ActionKernel, Decision, PhaseError, Policy, ToolError, tool
 from support.ledger import allow, command
 
 pytestmark = pytest.mark.anyio
@@ -109,3 +109,43 @@ async def test_a_guarded_function_is_undone_by_another_and_its_secret_stays_hidd
     grant("hunter2-secret")
     undo = kernel.undo_sync((await kernel.actions())[0].id, by="ops")
     assert revoked == ["hunter2-secret"] and "hunter2" not in json.dumps(undo.to_json())
+
+
+async def test_an_undo_goes_on_though_its_tool_names_other_inputs_each_time():
+    tickets, airline = iter([None, "first", "second", "third"]), Airline()
+
+    @tool(**BOOKS, undo=lambda inputs, output: ("release_seat", {"ticket": next(tickets)}))
+    async def book_seat(seat: str) -> None: ...
+
+    airline.tools[0], airline.verdict = book_seat, Decision.ask()
+    kernel = airline.kernel()
+    booked = await book(kernel)
+    assert (await kernel.undo(booked.id, by="ops")).phase == "rejected"
+    await kernel.approve((await kernel.undo(booked.id, by="ops")).id, approver_id="ada")
+    assert [(await kernel.undo(booked.id, by="ops")).phase for _ in range(2)] == ["completed"] * 2
+    assert airline.released == ["first"]
+
+
+async def test_an_undo_sees_the_memory_of_its_run():
+    policy = Policy.from_yaml("""
+    default: allow
+    remember: {booked: {tools: book_seat, key: result.ticket}}
+    rules: [{tools: release_seat, when: "!(inputs.ticket in memory.booked)", decision: deny}]
+    """)
+    kernel = ActionKernel(policy, tools=Airline().tools)
+    booked = await kernel.call("book_seat", {"seat": "1A"}, proposed_by="agent", run_id="r")
+    assert (await kernel.undo(booked.id, by="ops")).phase == "completed"
+
+
+@pytest.mark.parametrize("inputs", [{"card": 4929123456781234}, {"card": "Card of hunter2-secret"}])
+async def test_an_undo_hides_a_secret_that_is_a_number_or_part_of_a_text(inputs):
+    @tool(**BOOKS)
+    async def unlink(card: int | str) -> None: ...
+
+    @tool(**BOOKS, data_sensitivity="secret", undo=lambda *_: (unlink, inputs))
+    async def link(card: int, token: str) -> None: ...
+
+    kernel = ActionKernel(allow)
+    linked = await kernel.call(link, {"card": 4929123456781234, "token": "hunter2-secret"}, proposed_by="a")
+    undo = await kernel.undo(linked.id, by="ops")
+    assert (undo.phase, undo.shown_inputs) == ("completed", {"card": "[redacted]"})

@@ -8,7 +8,10 @@ from typing import Any
 from .._actions.action import Action
 from .._actions.errors import PhaseError, wrong_phase
 from .._actions.secrets import error_text
-from .._base.errors import DeclarationError
+from .._actions.values import freeze
+from .._base.errors import DeclarationError, InputError
+from .._base.json import parse
+from .._base.redaction import REDACTED, hidden_texts
 from .._tools.request import Request
 from .._tools.tool import Tool
 
@@ -43,10 +46,11 @@ def undo_request(
         undoes=action.id,
         user_id=action.user_id,
         session_id=action.session_id,
+        run_id=action.run_id,
         context=action.context,
         agents=action.agents,
         intent=reason or f"Undo {action.tool} (action {action.id})",
-        secrets=action.secrets,
+        secrets=(*action.secrets, *_quoting(call[1], action)),
         retry_failed=True,
     )
 
@@ -54,3 +58,14 @@ def undo_request(
 def _tool(named: Any) -> Any:
     """A guarded function stands for its tool."""
     return getattr(named, "tool", named)
+
+
+def _quoting(inputs: Any, action: Action) -> list[str]:
+    """The texts among an undo's inputs that hold one of the action's secrets, and so are secrets too."""
+    if not action.secrets:
+        return []
+    try:
+        texts = list(hidden_texts(parse(freeze(inputs, [])), REDACTED))
+    except InputError:  # Such inputs are refused, and not recorded.
+        return []
+    return [text for text, clean in zip(texts, action.redact(texts), strict=True) if text != clean]

@@ -16,6 +16,7 @@ from .._base.errors import InputError
 from .._base.json import dumps, parse
 from .schemas import Mismatch, Shape
 
+_WHOLE_NUMBER = re.compile(r"[1-9][0-9]{1,99}")
 _PADDED_NUMBER = re.compile(r'\.\d*0"')  # If it is a Decimal, "5.00" is the same call as "5".
 
 
@@ -41,6 +42,8 @@ class Secrecy(NamedTuple):
 def check_inputs(name: str, shape: Shape | None, inputs: Any, secrecy: Secrecy) -> CheckedInputs:
     """Validate the ``inputs`` of the tool ``name``. With no ``shape``, any object passes."""
     secrets: list[Any] = list(secrecy.known)
+    if secrets:  # A secret is known by its text, and may stand as a number.
+        secrets += [int(text) for text in secrets if _WHOLE_NUMBER.fullmatch(str(text))]
     try:
         given_text = freeze(inputs, secrets)
     except InputError as error:

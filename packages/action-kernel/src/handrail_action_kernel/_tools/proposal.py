@@ -157,6 +157,8 @@ def is_same_call(first: History, second: History) -> bool:
 
 def check_same(recorded: History, again: History) -> None:
     """Raise unless a second proposal under a key is the one that the key already names."""
+    if again.proposal.undoes and again.proposal.undoes == recorded.proposal.undoes:
+        return  # An undo has only its one key. If its tool names another call now, the recorded one stands.
     tool, other = recorded.declaration.name, again.declaration.name
     if tool == other and is_same_call(recorded, again):
         return
