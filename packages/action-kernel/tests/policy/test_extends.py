@@ -112,3 +112,16 @@ def test_an_example_is_judged_by_its_file_and_those_that_it_extends(team):
 def test_a_mistake_in_an_extended_file_is_named_there(team, company, words):
     with pytest.raises(PolicyError, match=words):
         team("", company)
+
+
+@pytest.mark.parametrize(
+    "section", ["budgets: [{id: daily, tools: pay, max: 9000}]", "remember: {order: {tools: forge}}"]
+)
+def test_a_file_that_is_listed_first_cannot_take_the_companys_names(team, tmp_path, section):
+    team(section)
+    (tmp_path / "own.yaml").write_text(section)
+    (tmp_path / "both.yaml").write_text("extends: [own.yaml, company.yaml]")
+    with pytest.raises(PolicyError, match=r"both\.yaml:1: .*(budgets\.daily|memory\.order)"):
+        Policy.from_file(tmp_path / "both.yaml")
+    (tmp_path / "both.yaml").write_text("extends: [team/policy.yaml, company.yaml]")
+    Policy.from_file(tmp_path / "both.yaml")

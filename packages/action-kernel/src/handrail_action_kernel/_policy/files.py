@@ -44,6 +44,7 @@ class Loader:
             folder = _folder(path) if path else self._root
             for node in extends.value if isinstance(extends.value, list) and extends.value else [extends]:
                 base = self._base(node, folder)
+                _check_apart(node, bases, base)
                 bases |= {book.digest: book for book in (*base.bases, base.rulebook)}
         rulebook = Rulebook(_text(source), fields, Place(self._root, self.paths), list(bases.values()))
         examples = fields["examples"].items("'examples'") if "examples" in fields else []
@@ -75,6 +76,17 @@ class Loader:
             )
             raise node.error(problem) from None
         return self.load(source, path)
+
+
+def _check_apart(node: Node, earlier: dict[str, Rulebook], base: PolicyFile) -> None:
+    """Refuse a name that two files define, if neither extends the other. The first would take it over."""
+    books = {book.digest: book for book in (*base.bases, base.rulebook)}
+    beside = [book for digest, book in earlier.items() if digest not in books]
+    taken = {name: definition for book in beside for definition, name in book.names.items()}
+    for book in (book for digest, book in books.items() if digest not in earlier):
+        for definition, name in book.names.items():
+            if taken.get(name, definition) != definition:
+                raise node.error(f"two of the files that this one extends define {name}. Rename it in one.")
 
 
 def read_source(path: str) -> bytes:
