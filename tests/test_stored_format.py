@@ -11,10 +11,12 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
 import pytest
+from pydantic import Field
 
 from handrail_action_kernel import ActionKernel, Decision, Ledger, Query, Store, action_id, run_command, tool
 from handrail_action_kernel._actions.phases import PHASES
@@ -167,6 +169,29 @@ async def test_old_actions_and_runs_are_found_as_new_ones_are(shop):
     assert await found(doubt=True) == {"unknown", "crashed"}
     assert await found(kind="run", parent=None, text="B-2") == {"waiting"}
     assert len(await found(kind="run", session_id="chat", parent=None, phases=["completed"])) == 1
+
+
+@pytest.mark.parametrize("has_waited", [False, True])
+async def test_a_repeat_is_known_across_the_upgrade_though_a_default_is_generated(tmp_path, has_waited):
+    url, key = restore(DUMPS[0], tmp_path / "store.db"), "approved" if has_waited else "unknown"
+    given = {"order": "A-1", "amount": "300.00"}
+    sql(
+        url,
+        f"UPDATE handrail_events SET sealed = '{json.dumps({'given': given})}', data = json_set(data, "
+        f"'$.inputs', json('{json.dumps(given | {'ticket': 'old'})}'), '$.declaration.name', 'pay') "
+        f"WHERE json_extract(data, '$.key') = '{key}'",
+    )
+    sql(url, "UPDATE handrail_events SET data = json_remove(data, '$.input_schema')")
+
+    @tool(sandbox="read", effects=["external_call"])
+    async def pay(order: str, amount: Decimal, ticket: str = Field(default_factory=lambda: "new")) -> str:
+        raise TimeoutError
+
+    async with ActionKernel(lambda action: Decision.allow(), tools=[pay], store=url) as kernel:
+        new = await kernel.call("pay", given, proposed_by="agent-1", user_id=USER)
+        old = await kernel.advance(action_id(key, USER))
+    first, second = (new, old) if has_waited else (old, new)
+    assert (first.phase, second.phase, second.repeats) == ("unknown", "pending_approval", (first.id,))
 
 
 KILLED_HALFWAY = """

@@ -25,6 +25,7 @@ from .._store.database import pauses
 from .._store.errors import DamagedError
 from .._store.listing import inputs_digest
 from .._store.query import Listed, Query
+from .._store.search import has_open_format_1
 from .._store.transaction import Reader, Transaction
 from .._tools.generated import generated_names, without_fields
 from .._tools.proposal import is_same_call
@@ -115,19 +116,22 @@ def _in_doubt(reader: Reader, history: History) -> list[Listed]:
     for digest in reader.doubted([*exact, *_ungenerated(history)]):
         found = _doubted(reader, history, digest)
         rows |= {row.id: row for row in (found if digest in exact else _equal(reader, history, found))}
+    # Format 1 kept no identity, so no digest ties one of its calls to an equal one that has another.
+    if call.declaration.input_schema is None or (history.inputs.identity and has_open_format_1(reader.sql)):
+        rows |= {row.id: row for row in _equal(reader, history, _doubted(reader, history, None))}
     return [
         row for row in rows.values() if row.id != call.id and (row.phase != "failed" or _is_near(row, call))
     ]
 
 
-def _doubted(reader: Reader, history: History, digest: str) -> list[Listed]:
+def _doubted(reader: Reader, history: History, digest: str | None) -> list[Listed]:
     call = history.proposal
     query = Query(
         tool=history.declaration.name,
         user_id=call.user_id,
         digest=digest,
         doubt=True,
-        phases=() if call.session_id or call.run_id else ("executing", "unknown"),
+        phases=() if digest and (call.session_id or call.run_id) else ("executing", "unknown"),
     )
     page = reader.search(query, _PAGE)
     rows = list(page.rows)

@@ -35,6 +35,7 @@ class Memo:
     secret: bytes = b""
     """The key of the store's keyed digests."""
     secret_is_encrypted: bool = False
+    may_have_format_1: bool = True
 
 
 class Sql(Protocol):

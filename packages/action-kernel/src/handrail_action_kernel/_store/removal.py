@@ -52,9 +52,12 @@ def remove_user(sql: Sql, user_id: str) -> None:
 
 
 def _last_phases(sql: Sql, user_id: str) -> dict[int, str]:
-    """For each of a user's keyed actions that was edited or tried anew, the phase of the last in its place."""
-    query = "SELECT id, name, phase FROM handrail_streams WHERE user_id = ? AND kind = 'action' AND key IS NOT NULL"
-    rows = sql.rows(query, (user_id,))
+    """For each keyed action of a user that was edited or tried anew, the phase of its last successor."""
+    rows = sql.rows(
+        "SELECT id, name, phase FROM handrail_streams "
+        f"WHERE user_id = ? AND {sql.unindexed}kind = 'action' AND key IS NOT NULL",
+        (user_id,),
+    )
     successors = {
         name: ACTIONS + event.data["replaced_by"]
         for name, events in read_many(sql, [name for _, name, phase in rows if phase != "completed"]).items()

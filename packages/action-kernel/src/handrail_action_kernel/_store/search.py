@@ -59,6 +59,18 @@ def doubted(sql: Sql, digests: Iterable[str]) -> list[str]:
     return sorted({stored[digest] for (digest,) in sql.rows(statement, (*stored, this_process()))})
 
 
+def has_open_format_1(sql: Sql) -> bool:
+    """Whether an action from before format 2 is not over yet. Once none is, the store is not asked again."""
+    if sql.memo.may_have_format_1:
+        found = sql.rows(
+            "SELECT 1 FROM handrail_streams WHERE kind = 'action' AND phase <> 'completed' AND phase IN "
+            "('proposed', 'pending_approval', 'approved', 'executing', 'unknown') AND format_1_events > 0 "
+            "LIMIT 1"
+        )
+        sql.memo.may_have_format_1 = bool(found)
+    return sql.memo.may_have_format_1
+
+
 def search(sql: Sql, query: Query, limit: int, cursor: str | None) -> Page:
     """A page of the streams that fit. Its cost does not grow with the number of other pages."""
     gone = cache(is_dead)
