@@ -7,8 +7,8 @@ from urllib.parse import quote
 import pytest
 from pydantic import BaseModel, SecretStr
 
-from handrail_action_kernel import ActionKernel, Decision, InputError, Precondition, Tool
-from support.ledger import allow, ask, command
+from handrail_action_kernel import ActionKernel, Decision, InputError, Precondition, Tool, tool
+from support.ledger import allow, ask, command, exported
 
 pytestmark = pytest.mark.anyio
 
@@ -178,3 +178,16 @@ async def test_a_secret_is_in_no_key_label_context_or_reason_even_of_a_misspelt_
         assert "hunter2" not in repr(await kernel.store.export_user("u"))
     for words in (["audit"], ["audit", "--json"], ["pending"], ["pending", "--json"]):
         assert "hunter2" not in command(*words, "--store", store)
+
+
+async def test_a_secret_that_an_edit_replaces_stays_hidden_in_what_the_edit_inherits(store_url):
+    @tool(sandbox="read", effects=["external_call"])
+    async def set_password(password: SecretStr) -> str:
+        return "It is not hunter2-old."
+
+    quoting = {"key": "set-hunter2-old", "context": {"was": "hunter2-old"}, "labels": {"was": "hunter2-old"}}
+    async with ActionKernel(ask, tools=[set_password], store=store_url) as kernel:
+        asked = await kernel.call(set_password, {"password": "hunter2-old"}, proposed_by="a", **quoting)
+        edit = await kernel.approve(asked.id, approver_id="ops", inputs={"password": "hunter2-new"})
+        assert (await kernel.advance(edit.id)).phase == "completed"
+        assert "hunter2" not in json.dumps([(await kernel.get(edit.id)).to_json(), exported(store_url)])

@@ -59,6 +59,8 @@ def encode_event(event: ActionEvent, secrets: tuple[str, ...]) -> tuple[Json, Js
             real = shown if value.text == value.shown else parse(value.text)
             if value.identity:
                 sealed["identity"] = parse(value.identity)
+            if value.secrets and _is_edit(event):  # One that was replaced cannot be told from the inputs.
+                sealed["secrets"] = list(value.secrets)
         elif name == "contract":
             real = value.to_json()
             shown = shown_contract(value, secrets) if secrets else real
@@ -91,6 +93,8 @@ def decode_event(type: str, data: Json, sealed: Mapping[str, Any], **apart: Any)
         values["inputs"] = frozen_inputs(values.get("inputs"), data["inputs"])
         if "identity" in sealed:
             values["inputs"] = values["inputs"]._replace(identity=dumps(sealed["identity"]))
+        if "secrets" in sealed:
+            values["inputs"] = values["inputs"]._replace(secrets=tuple(sealed["secrets"]))
     if "decision" in values:
         reason = data.get("gate_reason", data["reason"])
         values["decision"] = Decision.from_json({"reason": reason, **values["decision"]})
@@ -106,3 +110,7 @@ def frozen_inputs(real: Any, shown: Any) -> Inputs:
     if shown is real or shown == real:
         return Inputs(text, text)
     return Inputs(text, dumps(shown), tuple(dict.fromkeys(hidden_texts(real, shown))))
+
+
+def _is_edit(event: ActionEvent) -> bool:
+    return isinstance(event, on.Validated) or (isinstance(event, on.Proposed) and event.replaces is not None)

@@ -18,8 +18,7 @@ from .._actions.values import freeze
 from .._base.errors import ApprovalError, ConflictError, InputError, LeaseHeldError
 from .._base.json import canonical
 from .._gate import votes
-from .._tools.generated import carried_over
-from .._tools.inputs import CheckedInputs
+from .._tools.inputs import CheckedInputs, inheriting
 from .._tools.proposal import check_edit, recorded_schema
 from .._tools.tool import Tool
 from .histories import Histories
@@ -141,7 +140,7 @@ def _replacement(
         declaration=declaration,
         # The tool's own preconditions were made from the old inputs. Validation makes them anew.
         contract=replace(old.contract, preconditions=old.proposal.added),
-        inputs=carried_over(old.inputs, checked.inputs),
+        inputs=inheriting(old.inputs, checked.inputs),
         given=checked.given,
         replaces=old.id,
         retries=None,

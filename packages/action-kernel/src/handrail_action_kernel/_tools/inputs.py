@@ -14,6 +14,7 @@ from .._actions.secrets import error_text, redact
 from .._actions.values import freeze
 from .._base.errors import InputError
 from .._base.json import dumps, parse
+from .generated import carried_over
 from .schemas import Mismatch, Shape
 
 _WHOLE_NUMBER = re.compile(r"[1-9][0-9]{1,99}")
@@ -72,6 +73,12 @@ def check_inputs(name: str, shape: Shape | None, inputs: Any, secrecy: Secrecy) 
     if identity != after:
         final = final._replace(identity=dumps(identity))
     return CheckedInputs(final, None if before == after else given_text, parsed)
+
+
+def inheriting(old: Inputs, edited: Inputs) -> Inputs:
+    """The ``edited`` inputs, which know what was generated for the ``old`` ones and what was secret there."""
+    secrets = tuple(dict.fromkeys((*edited.secrets, *old.secrets)))
+    return carried_over(old, edited)._replace(secrets=secrets)
 
 
 def _redacted(text: str, secrecy: Secrecy, secrets: list[Any]) -> Inputs:

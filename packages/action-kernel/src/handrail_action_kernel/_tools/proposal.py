@@ -19,8 +19,7 @@ from .._base.errors import DeclarationError, InputError, KeyConflictError
 from .._base.json import canonical, parse
 from .._base.printable import printable
 from .fingerprints import fingerprint_of
-from .generated import carried_over
-from .inputs import CheckedInputs, Secrecy, check_inputs
+from .inputs import CheckedInputs, Secrecy, check_inputs, inheriting
 from .registry import ToolRegistry, output_shape
 from .request import Request
 from .schemas import JsonShape
@@ -116,7 +115,7 @@ def validate_edit(history: History, job: Job, tool: Tool, now: datetime) -> Hist
         return history.then(on.Rejected(at=now, reason=checked.problem))
     job.parsed, job.text = checked.parsed, checked.inputs.text
     return history.then(
-        on.Validated(at=now, inputs=carried_over(history.inputs, checked.inputs), contract=terms)
+        on.Validated(at=now, inputs=inheriting(history.inputs, checked.inputs), contract=terms)
     )
 
 
