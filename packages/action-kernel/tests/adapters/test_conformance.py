@@ -2,11 +2,13 @@
 
 import asyncio
 import math
+import socket
 import subprocess
 import threading
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
+from decimal import Decimal
 from importlib import import_module
 from typing import Annotated
 
@@ -439,3 +441,57 @@ async def test_a_secret_in_an_edit_in_the_host_is_in_no_record(host, shop):
     await shop.approve()
     assert "hsifdrows" in (await host.resume(shop, run)).told
     assert "swordfish" not in str(sql(shop.store, "SELECT value FROM handrail_records"))
+
+
+@in_process
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_refused_connection_is_a_sure_failure(host, shop, is_async):
+    def refund(amount: int) -> str:
+        """Give money back."""
+        socket.create_connection(closed.getsockname())
+
+    async def awaited(amount: int) -> str:
+        """Give money back."""
+        await asyncio.open_connection(*closed.getsockname())
+
+    awaited.__name__ = "refund"
+    shop.refund = awaited if is_async else refund
+    with socket.socket() as closed, suppress(ConnectionRefusedError):
+        closed.bind(("127.0.0.1", 0))
+        await host.start(shop, {"amount": 5})
+    assert [(action.phase, action.partial) for action in await shop.actions()] == [("failed", False)]
+
+
+@in_process
+@pytest.mark.parametrize("answer", [None, True])
+async def test_a_yes_does_not_answer_a_question_that_came_after_it(host, shop, answer):
+    def refund(
+        amount: int, fee: Decimal, ticket: Annotated[uuid.UUID, Field(default_factory=uuid.uuid4)]
+    ) -> str:
+        """Give money back."""
+        shop.refunds.append(amount)
+        raise TimeoutError
+
+    shop.refund = refund
+    first, second = [await host.start(shop, {"amount": 500, "fee": fee}) for fee in ("2", "2.00")]
+    for action in await shop.actions():
+        await shop.approve(action)
+    await host.resume(shop, first)
+    second = await host.resume(shop, second, answer)
+    assert (shop.refunds, await shop.phases()) == ([500], ["unknown", "pending_approval"])
+    await shop.approve()
+    await host.resume(shop, second)
+    assert shop.refunds == [500, 500]
+
+
+@in_process
+async def test_a_repeat_can_be_approved_in_the_host(host, shop):
+    shop.ask("refund")
+    first, second = [await host.start(shop, {"amount": 14}) for _ in range(2)]
+    await host.resume(shop, first, True)
+    second = await host.resume(shop, second, True)
+    if host.__name__.endswith("openai_agents"):  # It cannot pause twice, so the model makes the call again.
+        second = await host.resume(shop, second)
+    assert shop.refunds == [14]
+    await host.resume(shop, second, True)
+    assert (shop.refunds, await shop.phases()) == ([14, 14], ["unknown", "unknown"])

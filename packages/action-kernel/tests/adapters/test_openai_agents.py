@@ -246,3 +246,17 @@ async def test_identical_calls_ask_once_and_the_next_reply_may_make_the_call_aga
         state.approve(item)
         result = await Runner.run(agent, state)
     assert (result.final_output, shop.refunds) == ("Done", [500, 500])
+
+
+async def test_a_state_that_is_run_twice_does_not_approve_a_repeat(shop):
+    shop.ask("refund")
+    gate = HandrailGate(shop.gate, store=shop.store)
+    agent = gate.attach(clerk(shop, 14))
+    states = [(await Runner.run(agent, "Refund.")).to_state() for _ in range(2)]
+    for action in await shop.actions():
+        await shop.approve(action)
+    for state in states:
+        assert await gate.from_ledger(state)
+    for saved in [state.to_string() for state in (*states, states[1])]:
+        await Runner.run(agent, await RunState.from_string(agent, saved))
+    assert (shop.refunds, await shop.phases()) == ([14], ["unknown", "pending_approval"])

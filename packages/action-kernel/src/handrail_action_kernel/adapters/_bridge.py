@@ -112,9 +112,9 @@ class Bridge:
         attempt = _Attempt(call, key, tool, self)
         try:
             action = await self._advance(call, key, attempt)
-            # A yes counts only for the very action that the host was shown, not for other or edited inputs.
-            was_shown = await self.identities.show(call, key, action)
-            if was_shown and approved_by and self._counts(approved_by, action):
+            # A yes counts only for the very question that the host asked: not for a later one, or an edit.
+            has_asked = await self.identities.show(call, key, action)
+            if has_asked and approved_by and self._counts(approved_by, action):
                 with suppress(ApprovalError, PhaseError):
                     await self.kernel.approve(action.id, approver_id=approved_by, reason=f"in {self.host}")
                 action = await self._advance(call, key, attempt)

@@ -55,6 +55,8 @@ class Call:
     """Where the call acts. With one, an ask is parked: its approval serves the next such call there."""
     parks: bool = True
     """False if the call only takes up what others have parked, because its own ask pauses the host."""
+    can_ask: bool = True
+    """False if the host can no longer put a question about this call to a person."""
     sent: Any = None
     """The model's arguments, if ``inputs`` are validated ones, which may have new defaults each time."""
     validated_by: Any = None

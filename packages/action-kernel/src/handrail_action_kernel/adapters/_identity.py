@@ -26,6 +26,8 @@ class Shown:
     call: str | None = None
     deferred: bool = False
     """Whether the tool has started work whose result the host will supply."""
+    question: int = 1
+    """Which of the action's questions the host was given to ask, or 0. An approved action may ask again."""
 
 
 class Identities:
@@ -56,12 +58,14 @@ class Identities:
         """The calls with this alias that have waited."""
         return [Shown(**record.value) for record in await self._store.records(_SHOWN, tag=alias)]
 
-    async def remember(self, call: Call, action: str, key: str, *, deferred: bool = False) -> None:
+    async def remember(
+        self, call: Call, action: str, key: str, *, deferred: bool = False, question: int = 0
+    ) -> None:
         """Let ``shown`` and ``by_alias`` find the action."""
         await self._store.put(
             _SHOWN,
             digest(self._host, call.id),
-            vars(Shown(action, key, call.request, call.id, deferred)),
+            vars(Shown(action, key, call.request, call.id, deferred, question)),
             expected_version=None,
             user_id=call.user_id,
             tag=call.alias,
@@ -89,18 +93,22 @@ class Identities:
         return own
 
     async def show(self, call: Call, key: str, action: Action) -> bool:
-        """Note what the host is about to be told. True if it has been told of this action before."""
+        """Note what the host is about to be told. True if it has asked the action's latest question."""
         before = await self.shown(call.id)
         again = before is not None and before.action == action.id
         waits = action.phase == "pending_approval"
         replaced = before and not again and before.key not in (key, None)
         if before and replaced and (old := await self._ledger.latest(before.action)):
             await self._ledger.cancel(old.id, by=self._host, reason="Its inputs were changed")
-        if not again and (waits or before or action.suspended is not None):
+        question = sum(event.type == "asked" for event in action.events)
+        has_asked = before is not None and again and before.question == question
+        if waits and call.can_ask and not has_asked:
+            await self.remember(call, action.id, key, question=question)
+        elif not again and (waits or before or action.suspended is not None):
             await self.remember(call, action.id, key)
         if call.place is not None and (waits or again):
             await self._park(call, key, waits=waits)
-        return again
+        return has_asked
 
     async def _park(self, call: Call, key: str, *, waits: bool) -> None:
         parked = await self._store.get(_PARKED, call.request)

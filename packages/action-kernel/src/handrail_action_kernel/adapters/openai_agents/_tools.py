@@ -108,7 +108,9 @@ class GatedTool:
 
     async def _invoke(self, ctx: ToolContext[Any], arguments: str) -> Any:
         # From here the SDK cannot pause, so an ask is parked for the model to make the call again.
-        call = replace(await self.describe(ctx, parse(arguments), ctx.tool_call_id), parks=True)
+        call = replace(
+            await self.describe(ctx, parse(arguments), ctx.tool_call_id), parks=True, can_ask=False
+        )
         approved = ctx.is_tool_approved(self.tool.qualified_name, ctx.tool_call_id)
 
         def record(returned: tuple[Any, bool]) -> Any:
