@@ -46,6 +46,8 @@ class Shop:
         self.gate.write_text(POLICY)
         self.user, self.session, self.prompt = None, None, "Refund."
         """Who starts the next run, in which conversation, and with what words. A resume names no user."""
+        self.tries = 1
+        """In how many replies running the model makes its call."""
         self.notified = []
         self.refunds = refunds = []
 

@@ -19,6 +19,7 @@ class Model(BaseChatModel):
     """Makes the calls, then repeats what it was told."""
 
     calls: list
+    tries: int = 1
 
     @property
     def _llm_type(self):
@@ -31,6 +32,8 @@ class Model(BaseChatModel):
         reply = AIMessage("\n".join(m.text for m in messages if isinstance(m, ToolMessage)))
         if not isinstance(messages[-1], ToolMessage):
             reply = calling(*self.calls).model_copy(update={"id": "as-from-a-cache"})
+        elif sum(isinstance(m, ToolMessage) for m in messages) < self.tries:
+            reply = calling(*self.calls)
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
@@ -41,7 +44,7 @@ def calling(*calls):
 
 def agent(shop, tools, *calls, name="clerk", **options):
     gate = HandrailGate(shop.gate, **shop.options())
-    return create_agent(Model(calls=calls), tools, name=name, middleware=[gate], **options)
+    return create_agent(Model(calls=calls, tries=shop.tries), tools, name=name, middleware=[gate], **options)
 
 
 def _team(shop, arguments, sub_agent, saver):

@@ -8,20 +8,21 @@ from handrail_action_kernel.adapters.openai_agents import HandrailGate
 from . import Run
 
 
-def model(*calls):
+def model(*calls, tries=1):
     """Makes the calls, then repeats what it was told."""
 
     def reply(request):
         told = [str(item["output"]) for item in request.input if item.get("type") == "function_call_output"]
-        if told:
+        if len(told) >= tries:
             return [assistant_message("\n".join(told))]
-        return [function_call(*call, call_id=f"call_{n}") for n, call in enumerate(calls)]
+        return [function_call(*call, call_id=f"call_{n}") for n, call in enumerate(calls, len(told))]
 
     return ScriptedModel([ModelStep.respond(reply)] * 9)
 
 
 def _team(shop, arguments, sub_agent):
-    agent = Agent("clerk", model=model(("refund", arguments)), tools=[function_tool(shop.refund)])
+    script = model(("refund", arguments), tries=shop.tries)
+    agent = Agent("clerk", model=script, tools=[function_tool(shop.refund)])
     if sub_agent:
         delegate = agent.as_tool("delegate", "Hand work to the clerk.")
         agent = Agent("boss", model=model(("delegate", {"input": "Refund 50."})), tools=[delegate])

@@ -16,11 +16,11 @@ from handrail_action_kernel.adapters.pydantic_ai import HandrailGate
 from . import Run
 
 
-def model(*calls):
+def model(*calls, tries=1):
     """Makes the calls, then repeats what it was told."""
 
     async def reply(messages, info):
-        if len(messages) == 1:
+        if len(messages) < 2 * tries:
             return ModelResponse(
                 [ToolCallPart(*call, f"call_{n}") for n, call in enumerate(calls)], run_id="as-from-a-cache"
             )
@@ -31,7 +31,7 @@ def model(*calls):
 
 def agent(shop, tools, *calls, name="clerk", capabilities=()):
     return Agent(
-        model(*calls),
+        model(*calls, tries=shop.tries),
         name=name,
         tools=tools,
         output_type=[str, DeferredToolRequests],

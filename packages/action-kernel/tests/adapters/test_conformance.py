@@ -495,3 +495,23 @@ async def test_a_repeat_can_be_approved_in_the_host(host, shop):
     assert shop.refunds == [14]
     await host.resume(shop, second, True)
     assert (shop.refunds, await shop.phases()) == ([14, 14], ["unknown", "unknown"])
+
+
+@in_process
+async def test_the_calls_after_a_resume_without_the_user_are_still_that_users(host, shop):
+    shop.gate.write_text("rules: [{tools: [refund], decision: ask, once_per: session}]")
+    shop.user, shop.session, shop.tries = "ann", "ticket-991", 2
+    run = await host.start(shop, {"amount": 14})
+    await shop.approve()
+    await host.resume(shop, run)
+    found = [(action.user_id, action.session_id, action.phase) for action in await shop.actions()]
+    assert found == [("ann", "ticket-991", "unknown"), ("ann", "ticket-991", "pending_approval")]
+    assert "The same call" in (await shop.waiting()).reason
+
+
+@in_process
+async def test_a_new_prompt_without_a_user_does_not_act_as_the_last_one(host, shop):
+    shop.session = "ticket-991"
+    for shop.user in ("ann", None):
+        await host.start(shop, {"amount": 5})
+    assert [action.user_id for action in await shop.actions()] == ["ann", None]

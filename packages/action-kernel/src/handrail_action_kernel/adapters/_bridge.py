@@ -89,9 +89,10 @@ class Bridge:
             call = replace(
                 call, user_id=user_id, run_id=outer.run_id, session_id=outer.session_id, said=outer.said
             )
-            call = replace(call, id=await _running.get()[-1].restart.id_of(call))
-        call_id, user_id = await self.identities.identify(call.id, call.user_id)
-        return replace(call, id=call_id, user_id=user_id)
+            call = replace(call, id=await _running.get()[-1].restart.id_of(call), turn=None)
+        whole = await self.identities.in_its_turn(call)
+        call_id, user_id = await self.identities.identify(call.id, call.user_id, if_new=whole.user_id)
+        return replace(whole, id=call_id, user_id=user_id)
 
     async def decide(self, call: Call) -> Action:
         """The call's action, recorded and decided but not run."""
@@ -169,6 +170,9 @@ class Bridge:
         with suppress(DeclarationError):  # A name that no tool can have is recorded as that of a missing one.
             tool = declare(call)
         outer = _running.get()
+        labels = {"host": self.host, "call": call.id}
+        if call.turn and (call.user_id or call.session_id):
+            labels["turn"] = call.turn
         request = Request(
             tool=tool,
             inputs=call.inputs,
@@ -181,7 +185,7 @@ class Bridge:
             parent=outer[-1].ctx.action_id if outer else None,
             said=call.said,
             secrets=call.secrets,
-            labels={"host": self.host, "call": call.id},
+            labels=labels,
         )
         runtime = Runtime(deps=attempt, execute=attempt is not None)
         try:

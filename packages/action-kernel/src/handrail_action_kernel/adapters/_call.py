@@ -42,6 +42,8 @@ class Call:
     run_id: str | None = None
     """The host's thread or run, by which another process can resume it."""
     session_id: str | None = None
+    turn: str | None = None
+    """Names the work on one prompt, through all its resumes."""
     said: Sequence[str] = ()
     schema: Any = None
     validate: Validate | None = None

@@ -37,17 +37,33 @@ class Identities:
         self._host, self._ledger, self._store = host, ledger, ledger.store
         self._salt: str | None = None
 
-    async def identify(self, call_id: str, user_id: str | None) -> tuple[str, str | None]:
+    async def identify(
+        self, call_id: str, user_id: str | None, *, if_new: str | None = None
+    ) -> tuple[str, str | None]:
         """A call's id and user. A resume may leave the user out, but two users never share a call."""
         if record := await self._store.get(_SHOWN, digest(self._host, call_id)):
             owner = record.user_id
         elif earlier := await self._ledger.actions(labels={"call": call_id}, limit=1):
             owner = earlier[0].user_id
         else:
-            return call_id, user_id
+            return call_id, if_new if user_id is None else user_id
         if None in (owner, user_id) or owner == user_id:
             return call_id, owner
         return f"{call_id}/{digest(user_id)}", user_id
+
+    async def in_its_turn(self, call: Call) -> Call:
+        """The call with its turn's user and session, if a resume has left them out.
+
+        As nobody's call, it would escape that user's budgets, memory and unknown outcomes.
+        """
+        if call.turn is None or None not in (call.user_id, call.session_id):
+            return call
+        for earlier in await self._ledger.actions(labels={"turn": call.turn}, limit=1):
+            if call.user_id in (None, earlier.user_id):
+                return replace(
+                    call, user_id=earlier.user_id, session_id=call.session_id or earlier.session_id
+                )
+        return call
 
     async def shown(self, call_id: str) -> Shown | None:
         """What the host was told, if the call has ever waited."""

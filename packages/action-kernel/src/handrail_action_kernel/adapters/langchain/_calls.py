@@ -42,6 +42,7 @@ def describe(request: ToolCallRequest, *, format_1: bool) -> Call:
         user_id=None if user is None else str(user),
         run_id=_run_without_thread(messages) if thread is None else str(thread),
         session_id=None if thread is None else str(thread),
+        turn=None if thread is None else _turn(str(thread), messages),
         said=[] if in_tool else [message.text for message in messages if _is_the_users(message)],
         schema=schema_of(request.tool),
         aliases=aliases_of(request.tool),
@@ -87,6 +88,11 @@ def _run_without_thread(messages: list[Any]) -> str | None:
     if len(_runs) > _MOST_RUNS:
         _runs.popitem(last=False)
     return run
+
+
+def _turn(thread: str, messages: list[Any]) -> str | None:
+    prompt = next((message.id for message in reversed(messages) if _is_the_users(message)), None)
+    return prompt and digest(thread, prompt)
 
 
 def _is_the_users(message: Any) -> bool:

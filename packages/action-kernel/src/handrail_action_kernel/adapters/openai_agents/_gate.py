@@ -193,6 +193,7 @@ class HandrailGate:
             user_id=self._user_id(ctx.context),
             run_id=run_id or None,
             session_id=self._session_id(ctx.context),
+            turn=digest(own) if run_id else None,
             said=list(_said(ctx)),
             place=self._run_id(ctx.context) or self._session_id(ctx.context) or "",
             parks=False,

@@ -25,7 +25,7 @@ from ..._base.redaction import hidden_texts
 from .._arguments import to_json, validated
 from .._bridge import enclosing_call
 from .._call import Arguments, Call
-from ._identity import alias_of
+from ._identity import alias_of, turn_of
 
 sent_part: ContextVar[ToolCallPart | None] = ContextVar("handrail_part", default=None)
 """The call that is being carried out, before validation."""
@@ -58,6 +58,7 @@ def describe(
         user_id=ctx.user_id,
         run_id=call_id.split("/")[0],
         session_id=ctx.conversation_id,
+        turn=turn_of(ctx),
         said=list(_said(ctx)),
         hints=metadata.get("annotations") or {},
         place=outer.id if outer else None,  # Store format 1 parked a sub-agent's ask there.

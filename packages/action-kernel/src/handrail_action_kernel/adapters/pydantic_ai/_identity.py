@@ -5,12 +5,14 @@ from __future__ import annotations
 import uuid
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from pydantic_ai import (
     ModelResponse,
     RunContext,
     ToolCallPart,
+    UserPromptPart,
 )
 
 from .._bridge import Bridge
@@ -57,6 +59,15 @@ def _run_of(ctx: RunContext[Any], position: int) -> str | None:
     """The run that got a reply. A cached reply names the run that first got it, so its request counts too."""
     reply, request = ctx.messages[position].run_id, ctx.messages[position - 1].run_id if position else None
     return f"{request}+{reply}" if reply and request not in (None, reply) else reply
+
+
+def turn_of(ctx: RunContext[Any]) -> str | None:
+    """The run that got the last prompt. A request that starts with a result may hold a tool's content."""
+    for request in reversed(ctx.messages):
+        parts = takewhile(lambda part: part.part_kind != "tool-return", request.parts)
+        if any(isinstance(part, UserPromptPart) for part in parts):
+            return request.run_id and digest(ctx.conversation_id, request.run_id)
+    return None
 
 
 def alias_of(ctx: RunContext[Any], call_id: str | None) -> str | None:
