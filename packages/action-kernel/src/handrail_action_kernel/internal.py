@@ -14,3 +14,6 @@ from ._cli.shell import CommandShell as CommandShell
 from ._ledger.prune import Pruning as Pruning
 from ._ledger.streams import digest_of_inputs as digest_of_inputs
 from ._tools.annotations import for_pydantic as for_pydantic
+from .adapters._foreign import from_langchain as from_langchain
+from .adapters._foreign import from_openai_agents as from_openai_agents
+from .adapters._foreign import from_pydantic_ai as from_pydantic_ai

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import is_dataclass
 from functools import cache, lru_cache, partial
 from typing import Any
 
-from .._actions.values import freeze, plain_value
+from .._actions.values import fields_of, freeze, input_name, plain_value
 from .._base.errors import DeclarationError, InputError
 from .._tools.generated import generated_names, without_generated
 from .._tools.schemas import JsonShape, Mismatch, checked
@@ -34,7 +35,7 @@ def declare(call: Call) -> Tool:
     schema = json.dumps(_ANY_OBJECT if call.schema is None else _by_both_names(call), default=str)
     return Tool(
         name=call.tool,
-        inputs=_HostShape(schema, call),
+        inputs=HostShape(schema, call),
         execute=_execute,
         version=call.version,
         hints=to_json(call.hints) if call.hints else None,
@@ -51,6 +52,27 @@ def validated(values: Mapping[str, Any], sent: Mapping[str, Any], prepared: Any)
         except InputError:
             judged[name] = sent.get(name, f"<{type(value).__name__}>")
     return Arguments(judged, prepared)
+
+
+def by_parameters(arguments: dict[str, Any], sent: Any, schema: Mapping[str, Any]) -> Arguments:
+    """What a pydantic-ai function gets. An only parameter that is an object is offered as its fields."""
+    values: Mapping[str, Any] = arguments
+    if len(arguments) == 1:
+        ((name, value),) = arguments.items()
+        offered = schema.get("properties", {name})
+        is_object = isinstance(value, Mapping) or hasattr(value, "__pydantic_fields__") or is_dataclass(value)
+        if is_object and name not in offered and not schema.get("additionalProperties"):
+            fields = value if isinstance(value, Mapping) else fields_of(value)
+            is_aliased = len(offered) == 1 and fields and fields.keys().isdisjoint(offered)
+            values = arguments if is_aliased else fields
+    return validated(values, sent, arguments)
+
+
+def aliases_of_model(model: Any) -> dict[str, str]:
+    """The fields that a pydantic model takes only under an alias."""
+    fields = getattr(model, "__pydantic_fields__", {})
+    names = {name: input_name(name, field) for name, field in fields.items()}
+    return {name: alias for name, alias in names.items() if alias != name}
 
 
 def by_schema(schema: Any, sent: dict[str, Any]) -> Arguments:
@@ -90,7 +112,7 @@ async def _execute(inputs: Arguments, ctx: Any) -> Any:
     return await ctx.deps(inputs, ctx)
 
 
-class _HostShape(JsonShape):
+class HostShape(JsonShape):
     """A tool's schema, with the validation of its host."""
 
     typed = True
@@ -104,7 +126,7 @@ class _HostShape(JsonShape):
         call = self._call
         if self.is_validated:
             return without_generated(call.sent, validated, generated_names(call.validated_by))
-        return without_generated(given, validated, generated_names(self.schema))
+        return without_generated(given, validated, generated_names([self.schema, call.schema]))
 
     def parse(self, text: str) -> Arguments:
         if self._validate is None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -34,6 +32,7 @@ from .._tools.tool import Tool
 from ._arguments import declare, to_json
 from ._call import Arguments, Call, Outcome
 from ._errors import reported_error
+from ._following import following
 from ._identity import Identities, Restart
 
 PolicyLike = str | os.PathLike[str] | GateLike
@@ -215,7 +214,8 @@ class _Attempt:
         inner = await self.bridge.kernel.actions(parent=ctx.action_id, limit=None) if shown else []
         token = _running.set((*_running.get(), _Running(self.call, ctx, Restart(identities, inner))))
         try:
-            self.value = await self.tool.execute(arguments.prepared)
+            with following(ctx):
+                self.value = await self.tool.execute(arguments.prepared)
             self.returned = True
             return self.tool.record(self.value)
         except Exception as error:
@@ -232,22 +232,6 @@ class _Attempt:
             raise reported_error(str(error)) from None
         finally:
             _running.reset(token)
-
-
-def follow(work: Callable[[], Any], record: Callable[[Any], Any] = to_json) -> Any:
-    """Run the call's plain function on this thread. If the host gives it up, the kernel still records it."""
-    if not _running.get():  # Middleware has moved it to a thread without the call's context.
-        return work()
-    ended: Future[Any] = Future()
-    ended.set_running_or_notify_cancel()
-    _running.get()[-1].ctx._thread = ended
-    try:
-        value = work()
-    except BaseException as error:
-        ended.set_exception(error)
-        raise
-    ended.set_result(value if inspect.isawaitable(value) else record(value))
-    return value
 
 
 def enclosing_call() -> Call | None:

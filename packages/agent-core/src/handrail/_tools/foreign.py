@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, Protocol
 
 from handrail._base.errors import ConfigurationError
-from handrail_action_kernel import Tool, ToolContext
+from handrail_action_kernel import Tool
+from handrail_action_kernel.internal import from_langchain, from_openai_agents, from_pydantic_ai
 
 
 class _LangChainTool(Protocol):
@@ -31,11 +31,11 @@ def as_kernel_tool(thing: Any) -> Tool:
     if isinstance(thing, Tool):
         return thing
     if hasattr(thing, "ainvoke") and hasattr(thing, "tool_call_schema"):
-        return _from_langchain(thing)
+        return from_langchain(thing)
     if hasattr(thing, "on_invoke_tool"):
-        return _from_openai_agents(thing)
+        return from_openai_agents(thing)
     if hasattr(thing, "function_schema") and not getattr(thing, "takes_ctx", True):
-        return _from_pydantic_ai(thing)
+        return from_pydantic_ai(thing)
     if hasattr(thing, "as_tool"):
         raise ConfigurationError("An agent is no tool by itself. Pass agent.as_tool(description=...).")
     if callable(thing) and not isinstance(thing, type):
@@ -45,39 +45,3 @@ def as_kernel_tool(thing: Any) -> Tool:
         "an MCPServer, or a tool of LangChain, the OpenAI Agents SDK or pydantic-ai that needs no "
         "context from its framework."
     )
-
-
-def _undeclared(thing: Any, inputs: Any, execute: Any) -> Tool:
-    return Tool(
-        name=thing.name, description=thing.description or "", inputs=inputs, execute=execute, undeclared=True
-    )
-
-
-def _from_langchain(thing: Any) -> Tool:
-    async def execute(inputs: dict[str, Any], ctx: ToolContext) -> Any:
-        return await thing.ainvoke(inputs)
-
-    schema = thing.tool_call_schema
-    return _undeclared(thing, schema if isinstance(schema, dict) else schema.model_json_schema(), execute)
-
-
-def _from_openai_agents(thing: Any) -> Tool:
-    async def execute(inputs: dict[str, Any], ctx: ToolContext) -> Any:
-        from agents.tool_context import ToolContext as TheirContext
-
-        arguments = json.dumps(inputs)
-        context = TheirContext(
-            ctx.deps, tool_name=thing.name, tool_call_id=ctx.action_id, tool_arguments=arguments
-        )
-        return await thing.on_invoke_tool(context, arguments)
-
-    return _undeclared(thing, thing.params_json_schema, execute)
-
-
-def _from_pydantic_ai(thing: Any) -> Tool:
-    schema = thing.function_schema
-
-    async def execute(inputs: dict[str, Any], ctx: ToolContext) -> Any:
-        return await schema.call(schema.validator.validate_python(inputs), None)
-
-    return _undeclared(thing, schema.json_schema, execute)

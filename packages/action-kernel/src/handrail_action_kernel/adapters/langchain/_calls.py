@@ -11,8 +11,9 @@ from typing import Any
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
+from .._arguments import aliases_of_model
 from .._call import Call, digest
-from ._tools import aliases_of, schema_of, validate
+from ._tools import schema_of, validate
 
 _runs: OrderedDict[str | None, str] = OrderedDict()
 """For each of the latest replies outside a thread, its run."""
@@ -45,7 +46,7 @@ def describe(request: ToolCallRequest, *, format_1: bool) -> Call:
         turn=None if thread is None else _turn(str(thread), messages),
         said=[] if in_tool else [message.text for message in messages if _is_the_users(message)],
         schema=schema_of(request.tool),
-        aliases=aliases_of(request.tool),
+        aliases=aliases_of_model(request.tool and request.tool.args_schema),
         validate=partial(validate, request),
     )
 

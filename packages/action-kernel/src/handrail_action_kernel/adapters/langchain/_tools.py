@@ -18,12 +18,11 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.prebuilt import ToolNode
 from pydantic import BaseModel
 
-from ..._actions.values import input_name
 from ..._base.errors import DeclarationError
 from ..._tools.schemas import TypeShape
 from .._arguments import by_schema, to_json, validated
-from .._bridge import follow
 from .._call import Arguments
+from .._following import follow
 
 _INJECTOR = ToolNode([])
 if not (hasattr(_INJECTOR, "_inject_tool_args") and hasattr(BaseTool, "_to_args_and_kwargs")):
@@ -43,15 +42,6 @@ def schema_of(tool: BaseTool | None) -> Any:
     """The JSON Schema of the tool's inputs, if it has one."""
     schema = tool.tool_call_schema if tool and tool.args_schema else None
     return _model_schema(schema) if isinstance(schema, type) else schema
-
-
-def aliases_of(tool: BaseTool | None) -> dict[str, str]:
-    """The parameters that the tool's validation takes only under an alias."""
-    model = tool.args_schema if tool else None
-    if not (isinstance(model, type) and issubclass(model, BaseModel)):
-        return {}
-    names = {name: input_name(name, field) for name, field in model.model_fields.items()}
-    return {name: alias for name, alias in names.items() if alias != name}
 
 
 @lru_cache(maxsize=1024)

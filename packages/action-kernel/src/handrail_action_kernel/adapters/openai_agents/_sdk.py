@@ -24,8 +24,8 @@ from agents.tool_context import ToolContext
 
 from ..._base.threads import is_async
 from .._arguments import validated
-from .._bridge import follow
 from .._call import Arguments
+from .._following import follow
 
 _MARK = "handrail:"
 
@@ -144,6 +144,11 @@ def validate(tool: FunctionTool, sent: dict[str, Any]) -> Arguments:
     return validated(bound.arguments, sent, prepared)
 
 
+def schema_of(tool: FunctionTool) -> Any:
+    """The schema that the SDK holds a call to."""
+    return _as_enforced(tool.params_json_schema) if tool.strict_json_schema else tool.params_json_schema
+
+
 def aliases(tool: FunctionTool) -> dict[str, str]:
     """The parameters of a ``function_tool`` that the model knows by another name."""
     names = zip(_signature(tool)[0].parameters, tool.params_json_schema.get("properties", ()), strict=False)
@@ -174,3 +179,11 @@ def _preparer(tool: FunctionTool) -> Any:
     # The SDK's own preview skips a tool that has validators, but names the function that runs them.
     preview = getattr(tool.on_invoke_tool, "prepare_arguments", lambda *_: None)("", tool.name)
     return preview and preview.owner
+
+
+def _as_enforced(schema: Any) -> Any:
+    """A strict schema calls every parameter required, but the SDK lets those with a default be left out."""
+    if isinstance(schema, dict):
+        kept = {k: v for k, v in schema.items() if k != "required" or not isinstance(v, list)}
+        return {key: _as_enforced(value) for key, value in kept.items()}
+    return [_as_enforced(item) for item in schema] if isinstance(schema, list) else schema

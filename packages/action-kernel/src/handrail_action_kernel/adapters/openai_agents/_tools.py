@@ -68,7 +68,7 @@ class GatedTool:
             self.place(ctx, call_id),
             tool=tool.qualified_name,
             inputs=inputs,
-            schema=_as_enforced(schema) if tool.strict_json_schema else schema,
+            schema=_sdk.schema_of(tool),
             validate=validate,
             aliases=aliases,
             hints=hints.model_dump(by_alias=True, exclude_none=True) if hints else {},
@@ -168,11 +168,3 @@ def _noted(value: Any, note: str) -> Any:
     if kinds and all(kind in ("text", "image", "file") for kind in kinds):
         return [{"type": "text", "text": note}, *parts]
     return f"{note}\n{value}"
-
-
-def _as_enforced(schema: Any) -> Any:
-    """A strict schema calls every parameter required, but the SDK lets those with a default be left out."""
-    if isinstance(schema, dict):
-        kept = {k: v for k, v in schema.items() if k != "required" or not isinstance(v, list)}
-        return {key: _as_enforced(value) for key, value in kept.items()}
-    return [_as_enforced(item) for item in schema] if isinstance(schema, list) else schema

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import is_dataclass
 from functools import partial
 from typing import Any
 
-from pydantic import BaseModel
 from pydantic_ai import (
     ModelRequest,
     RunContext,
@@ -20,9 +18,9 @@ from pydantic_ai import (
 from pydantic_ai.toolsets import ToolsetTool
 
 from ..._actions.masking import marks_secrets, mask
-from ..._actions.values import fields_of, freeze
+from ..._actions.values import freeze
 from ..._base.redaction import hidden_texts
-from .._arguments import to_json, validated
+from .._arguments import by_parameters, to_json
 from .._bridge import enclosing_call
 from .._call import Arguments, Call
 from ._identity import alias_of, turn_of
@@ -42,7 +40,7 @@ def describe(
     # A function's arguments come validated. Those of an MCP or JSON Schema tool come as they were sent.
     is_validated = getattr(tool.args_validator, "title", None) not in ("any", "dict[str,any]")
     is_remote = not is_validated and "annotations" in metadata
-    inputs = _judged(tool_args, sent, schema) if is_validated else Arguments(tool_args, tool_args)
+    inputs = by_parameters(tool_args, sent, schema) if is_validated else Arguments(tool_args, tool_args)
     secrets = hidden_texts(sent, mask(sent, schema)) if marks_secrets(schema) else ()
     return Call(
         id=call_id,
@@ -71,21 +69,7 @@ def _validate(tool: ToolsetTool[Any], current: Arguments, given: dict[str, Any])
         return current
     # An approver edits what the gate showed, which has each parameter under its name and not its alias.
     arguments = tool.args_validator.validate_json(json.dumps(given), by_name=True)
-    return _judged(arguments, given, tool.tool_def.parameters_json_schema)
-
-
-def _judged(arguments: dict[str, Any], sent: Any, schema: Mapping[str, Any]) -> Arguments:
-    """A function's only parameter, if it is an object, is offered to the model as that object's fields."""
-    values: Mapping[str, Any] = arguments
-    if len(arguments) == 1:
-        ((name, value),) = arguments.items()
-        offered = schema.get("properties", {name})
-        is_object = isinstance(value, Mapping | BaseModel) or is_dataclass(value)
-        if is_object and name not in offered and not schema.get("additionalProperties"):
-            fields = value if isinstance(value, Mapping) else fields_of(value)
-            is_aliased = len(offered) == 1 and fields and fields.keys().isdisjoint(offered)
-            values = arguments if is_aliased else fields
-    return validated(values, sent, arguments)
+    return by_parameters(arguments, given, tool.tool_def.parameters_json_schema)
 
 
 def _said(ctx: RunContext[Any]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..._base.threads import invoke
-from .._bridge import follow
+from .._following import follow
 
 
 def followed(tool: Any) -> Any:
