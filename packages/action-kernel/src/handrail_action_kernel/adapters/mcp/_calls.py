@@ -11,10 +11,11 @@ import anyio
 from mcp import types
 
 from ... import Action, KernelError, ToolSuspended
+from ..._store.errors import PrunedError
 from .._bridge import Bridge, HostTool
 from .._call import Call, Outcome, digest
 from .._errors import reported_error
-from .._words import local_user, may_answer, message, question
+from .._words import PRUNED, local_user, may_answer, message, question
 from ._client import Client
 from ._connection import START_SECONDS
 from ._definitions import Definitions, pinned
@@ -46,6 +47,8 @@ class Calls:
             return await self._answer(request["id"], params, handshake)
         except NotSent as problem:
             return _text(params, f"Not run, as the server did not list its tools: {problem}")
+        except PrunedError:
+            return _text(params, PRUNED)
         except Exception as problem:  # One malformed message must not end the connection.
             return _text(params, f"The gate failed: {problem}")
 
