@@ -367,7 +367,7 @@ async def test_an_edit_in_the_host_that_must_ask_again_runs_once_approved(host, 
     assert shop.refunds == [700]
 
 
-@in_process
+@through_the_bridge
 async def test_a_call_that_is_resumed_after_pruning_is_not_run_and_the_run_goes_on(host, shop):
     shop.user = "ann"
     run = await host.start(shop, {"amount": 500})
@@ -515,3 +515,24 @@ async def test_a_new_prompt_without_a_user_does_not_act_as_the_last_one(host, sh
     for shop.user in ("ann", None):
         await host.start(shop, {"amount": 5})
     assert [action.user_id for action in await shop.actions()] == ["ann", None]
+
+
+@in_process
+async def test_an_alias_neither_hides_a_repeat_nor_makes_one(host, shop):
+    Sum = Annotated[int, Field(alias="sum")]
+    Ticket = Annotated[uuid.UUID, Field(alias="ref", default_factory=uuid.uuid4)]
+
+    def refund(amount: Sum, ticket: Ticket) -> str:
+        """Give money back."""
+        raise TimeoutError
+
+    class Refund(BaseModel):
+        amount: Sum
+        ticket: Ticket
+
+    shop.refund = refund
+    if host.__name__.endswith("langchain"):
+        shop.refund = import_module("langchain.tools").tool(refund, args_schema=Refund)
+    for amount in (5, 6, 5):
+        await host.start(shop, {"sum": amount})
+    assert await shop.phases() == ["unknown", "unknown", "pending_approval"]

@@ -108,6 +108,15 @@ def _by_both_names(call: Call) -> Any:
     return call.schema | {"properties": named | offered, "required": required}
 
 
+def _aliases_by_order(values: Mapping[str, Any], schema: Any) -> dict[str, str]:
+    """Validated values come in the order of the schema's properties."""
+    offered = schema.get("properties", {})
+    if len(offered) != len(values):
+        return {}
+    pairs = zip(values, offered, strict=True)
+    return {name: alias for name, alias in pairs if name not in offered and alias not in values}
+
+
 async def _execute(inputs: Arguments, ctx: Any) -> Any:
     return await ctx.deps(inputs, ctx)
 
@@ -124,9 +133,14 @@ class HostShape(JsonShape):
 
     def identity(self, given: Any, validated: Any) -> Any:
         call = self._call
+        aliases, schema = call.aliases, [self.schema, call.schema]
         if self.is_validated:
-            return without_generated(call.sent, validated, generated_names(call.validated_by))
-        return without_generated(given, validated, generated_names([self.schema, call.schema]))
+            given, schema = call.sent, call.validated_by
+            aliases = _aliases_by_order(call.inputs, schema)
+        names = {alias: name for name, alias in aliases.items()}  # The gate knows a parameter by its name.
+        given = {names.get(key, key): value for key, value in given.items()}
+        generated = generated_names(schema)
+        return without_generated(given, validated, generated | {names[key] for key in generated & set(names)})
 
     def parse(self, text: str) -> Arguments:
         if self._validate is None:
