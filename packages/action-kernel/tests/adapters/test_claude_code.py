@@ -317,3 +317,22 @@ async def test_said_reads_the_users_own_messages_and_no_others(shop):
         "typed",
         "sent",
     ]
+
+
+@pytest.mark.parametrize(
+    ("tool", "error", "phase", "partial"),
+    [
+        ("mcp__bank__pay", 'MCP server "bank" tool "pay" timed out after 2s', "unknown", False),
+        ("mcp__bank__pay", "Connection closed", "unknown", False),
+        ("mcp__bank__pay", "The bank timed out for hunter2", "failed", True),
+        ("mcp__bank__pay", "No such account", "failed", False),
+        ("Bash", "Exit code 1\ntest_timeout failed", "failed", False),
+    ],
+)
+async def test_an_mcp_call_that_may_have_happened_is_no_sure_failure(shop, tool, error, phase, partial):
+    shop.allow(tool)
+    await send(shop, 5, tool_name=tool)
+    await send(shop, 5, "PostToolUseFailure", tool_name=tool, error=error)
+    (action,) = await shop.actions()
+    assert (action.phase, action.partial) == (phase, partial)
+    assert "hunter2" not in action.reason

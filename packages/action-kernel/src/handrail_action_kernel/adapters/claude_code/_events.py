@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
-from ... import InputError
+from ... import InputError, OutcomeUnknown, PartlyFailed
 
 BLOCKING_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 """The events of one tool call. If the hook fails in one, Claude Code must hear of it."""
 EVENTS = (*BLOCKING_EVENTS, "PostToolBatch", "UserPromptSubmit", "SessionEnd")
 
 _SHELLS = ("Bash", "Monitor", "PowerShell")
+_NO_ANSWER = r'MCP server ".*" tool ".*" timed out|(MCP error -\d+: )?(Connection closed|Request timed out)$'
 _NOTIFICATION = r"(?s)<task-notification>.*?<tool-use-id>([\w-]+)</tool-use-id>.*?<status>(\w+)</status>"
 
 
@@ -89,6 +90,18 @@ def failure_without_output(event: dict[str, Any]) -> str:
         return "It was interrupted."
     status = re.match(r"Exit code \d+", str(event.get("error")))
     return status[0] if status else "The tool failed."
+
+
+def failure_of(call: Call, event: dict[str, Any], reason: str) -> str | Exception:
+    """What a failure says about the call's effect. Text is a sure failure."""
+    if not call.tool.startswith("mcp__"):
+        return reason
+    from .._errors import reported_error  # Few events need it, and each pays for the hook's imports.
+
+    said = str(event.get("error"))
+    if re.match(_NO_ANSWER, said):
+        return OutcomeUnknown(f"{call.tool} got no answer, so whether its effect happened is unknown.")
+    return PartlyFailed(reason) if isinstance(reported_error(said), PartlyFailed) else reason
 
 
 def answer(decision: str | None, reason: str, inputs: Any = None) -> dict[str, Any]:

@@ -117,7 +117,8 @@ class _Hook:
         if self._event["hook_event_name"] == "PostToolUseFailure":
             is_kept = action.decision is not None and action.decision.keep_output
             error = str(self._event.get("error") or "") if is_kept else ""
-            await self._report(action, error=error or events.failure_without_output(self._event))
+            reason = error or events.failure_without_output(self._event)
+            await self._report(action, error=events.failure_of(call, self._event, reason))
         elif events.goes_on(call, response):
             await self._calls.link(name, Link(action.id, in_background=True))
         else:
@@ -213,7 +214,9 @@ class _Hook:
                 action = await kernel.approve(action.id, approver_id=local_user(), reason=f"in {HOST}")
         return await _hand_off(kernel, action) if action.phase in READY else action
 
-    async def _report(self, action: Action, *, result: Any = None, error: str | None = None) -> None:
+    async def _report(
+        self, action: Action, *, result: Any = None, error: str | Exception | None = None
+    ) -> None:
         gate = self._gate if "remembered" in action.labels else None
         await ActionKernel(gate, tools=[], store=self._ledger.store).report(
             action.id, result=result, error=error
