@@ -257,3 +257,13 @@ async def test_a_plain_function_whose_coroutine_is_cut_off_stays_unknown(shop):
         while await ledger.store.view(lambda reader: reader.head(f"action/{action.id}").claimed):
             await anyio.sleep(0.01)
     assert await shop.phases() == ["unknown"]
+
+
+async def test_a_later_result_that_tells_of_a_time_out_is_no_sure_failure(shop):
+    def refund(amount: int):
+        raise CallDeferred
+
+    clerk = agent(shop, [refund], ("refund", {"amount": 5}))
+    supplied = DeferredToolResults(calls={"call_0": ModelRetry("The job timed out")})
+    await resume(clerk, await clerk.run("Go"), supplied)
+    assert [(action.phase, action.partial) for action in await shop.actions()] == [("failed", True)]

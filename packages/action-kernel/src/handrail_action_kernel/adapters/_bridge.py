@@ -131,7 +131,8 @@ class Bridge:
         """Record the result that a host has supplied, if the call's tool left that to it."""
         action = await self._deferred(call_id)
         if action and action.phase in ("executing", "unknown"):
-            await self.kernel.report(action.id, result=to_json(result), error=error)
+            failure = None if error is None else reported_error(error)
+            await self.kernel.report(action.id, result=to_json(result), error=failure)
 
     async def refuse(self, call_id: str, by: str, reason: str | None) -> None:
         """Record a no that was given in the host."""
