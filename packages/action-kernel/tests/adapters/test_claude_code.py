@@ -320,19 +320,21 @@ async def test_said_reads_the_users_own_messages_and_no_others(shop):
 
 
 @pytest.mark.parametrize(
-    ("tool", "error", "phase", "partial"),
+    ("tool", "error", "phase", "repeat"),
     [
-        ("mcp__bank__pay", 'MCP server "bank" tool "pay" timed out after 2s', "unknown", False),
-        ("mcp__bank__pay", "Connection closed", "unknown", False),
-        ("mcp__bank__pay", "The bank timed out for hunter2", "failed", True),
-        ("mcp__bank__pay", "No such account", "failed", False),
-        ("Bash", "Exit code 1\ntest_timeout failed", "failed", False),
+        ("mcp__bank__pay", 'MCP server "bank" tool "pay" timed out after 2s', "unknown", "ask"),
+        ("mcp__bank__pay", "Connection closed", "unknown", "ask"),
+        ("mcp__bank__pay", "The bank timed out for hunter2", "failed", "ask"),
+        ("mcp__bank__pay", "No such account", "failed", "allow"),
+        ("Bash", "Exit code 1\ntest_timeout failed", "failed", "allow"),
     ],
 )
-async def test_an_mcp_call_that_may_have_happened_is_no_sure_failure(shop, tool, error, phase, partial):
+async def test_an_mcp_call_that_may_have_happened_is_not_repeated_unasked(shop, tool, error, phase, repeat):
     shop.allow(tool)
     await send(shop, 5, tool_name=tool)
     await send(shop, 5, "PostToolUseFailure", tool_name=tool, error=error)
     (action,) = await shop.actions()
-    assert (action.phase, action.partial) == (phase, partial)
-    assert "hunter2" not in action.reason
+    assert action.phase == phase and "hunter2" not in action.reason
+    assert await send(shop, 5, tool_name=tool, tool_use_id="b") == repeat
+    await send(shop, 5, "PostToolUse", tool_name=tool, tool_use_id="b")
+    assert await phases(shop) == [phase, "completed"]
