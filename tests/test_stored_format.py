@@ -20,6 +20,7 @@ from pydantic import Field
 
 from handrail_action_kernel import ActionKernel, Decision, Ledger, Query, Store, action_id, run_command, tool
 from handrail_action_kernel._actions.phases import PHASES
+from handrail_action_kernel.adapters._foreign import from_langchain
 from released.shop import PASSWORD, RECEIPT, TOKEN, USER, Shop, restore
 from support.ledger import connect, sql, stored_text
 from support.service import Service
@@ -192,6 +193,33 @@ async def test_a_repeat_is_known_across_the_upgrade_though_a_default_is_generate
         old = await kernel.advance(action_id(key, USER))
     first, second = (new, old) if has_waited else (old, new)
     assert (first.phase, second.phase, second.repeats) == ("unknown", "pending_approval", (first.id,))
+
+
+@pytest.mark.parametrize(("refused", "phase"), [(None, "completed"), ("EUR", "rejected")])
+async def test_an_approved_call_that_was_kept_as_sent_is_judged_with_its_defaults(tmp_path, refused, phase):
+    from langchain_core.tools import tool as their_tool
+
+    @their_tool
+    def pay(amount: float, currency: str = "EUR") -> str:
+        """Pay."""
+        return f"{amount} {currency}"
+
+    url, ours = restore(DUMPS[0], tmp_path / "store.db"), from_langchain(pay)
+    old = {"inputs": None, "declaration": {"name": "pay", "effects": list(ours.effects)}}
+    for patch in (old, {"inputs": {"amount": 5}}):
+        sql(
+            url,
+            f"UPDATE handrail_events SET data = json_patch(data, '{json.dumps(patch)}') "
+            "WHERE json_extract(data, '$.key') = 'approved'",
+        )
+    sql(url, "UPDATE handrail_events SET data = json_remove(data, '$.input_schema')")
+
+    def gate(action):
+        return Decision.deny("No.") if action.inputs["currency"] == refused else Decision.ask("Sure?")
+
+    async with ActionKernel(gate, tools=[ours], store=url) as kernel:
+        action = await kernel.advance(action_id("approved", USER))
+    assert (action.phase, action.inputs) == (phase, {"amount": 5, "currency": "EUR"}), action.reason
 
 
 KILLED_HALFWAY = """

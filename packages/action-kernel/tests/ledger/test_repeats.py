@@ -2,10 +2,11 @@
 
 import threading
 from decimal import Decimal
+from typing import Annotated
 from uuid import uuid4
 
 import pytest
-from pydantic import BaseModel, Field, create_model
+from pydantic import AfterValidator, BaseModel, Field, create_model
 
 from handrail_action_kernel import (
     ActionKernel,
@@ -179,6 +180,19 @@ async def test_a_call_that_has_waited_is_still_known_for_a_repeat(store_url, fie
         second = await kernel.approve(second.id, approver_id="ops", inputs=inputs if edited else None)
         assert (await kernel.advance(first.id)).phase == "unknown"
         assert ((await kernel.advance(second.id)).repeats, len(paid)) == ((first.id,), 1)
+
+
+async def test_a_call_with_a_generated_default_and_a_changing_validator_runs_once_approved():
+    class Payment(BaseModel):
+        cents: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+        ticket: str = Field(default_factory=lambda: uuid4().hex)
+
+    paid = []
+    kernel = ActionKernel(lambda action: Decision.ask("Sure?"), tools=[paying(paid, inputs=Payment)])
+    action = await kernel.call("pay", {"cents": 5}, **WHO)
+    await kernel.approve(action.id, approver_id="ops")
+    await kernel.advance(action.id)
+    assert [each.model_dump() for each in paid] == [{"cents": 500, "ticket": action.inputs["ticket"]}]
 
 
 async def test_a_host_that_only_decides_or_runs_tools_itself_is_asked_too():

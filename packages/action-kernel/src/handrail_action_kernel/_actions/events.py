@@ -72,7 +72,7 @@ class Proposed(ActionEvent):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Validated(ActionEvent):
-    """The tool's own validation has seen an approver's edit."""
+    """The tool's own validation has seen an approver's edit, or a call from store format 1."""
 
     type = "validated"
     explains = False

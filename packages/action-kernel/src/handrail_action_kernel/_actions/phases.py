@@ -26,7 +26,7 @@ MOVES: dict[str, dict[Phase, Phase]] = {
     "allowed": {"proposed": "approved", "approved": "approved", "unknown": "unknown"},
     "asked": {"proposed": "pending_approval", "approved": "pending_approval", "unknown": "unknown"},
     "rejected": {"proposed": "rejected", "approved": "rejected", "unknown": "unknown"},
-    "validated": {"proposed": "proposed"},
+    "validated": {"proposed": "proposed", "approved": "approved"},
     "redeclared": {"proposed": "proposed", "approved": "approved", "unknown": "unknown"},
     "noted": {"proposed": "proposed", "pending_approval": "pending_approval", "approved": "approved"},
     "checked": {"approved": "approved", "unknown": "unknown"},

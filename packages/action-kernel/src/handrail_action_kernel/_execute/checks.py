@@ -19,7 +19,7 @@ from .._ledger import repeats
 from .._ledger.histories import Histories
 from .._ledger.judging import judge
 from .._sandbox.config import Sandbox
-from .._tools.proposal import Job, is_for, redeclare, restore_inputs, validate_edit
+from .._tools.proposal import Job, fill_defaults, is_for, redeclare, restore_inputs, validate_edit
 from .._tools.registry import output_shape
 from .._tools.tool import Tool
 from .sandboxing import ToolSandbox
@@ -47,7 +47,7 @@ class Checks:
         if history.declaration is not tool._declaration or history.saved:
             if changed := tool_change(history, tool):
                 return self.reject(history, changed)
-            history = redeclare(history, tool, now)
+            history = fill_defaults(redeclare(history, tool, now), tool, now)
         if history.phase == "unknown" and not tool.idempotent:
             return self.reject(history, f"{tool.name} is no longer idempotent.")
         if history.phase == "proposed" and history.proposal.replaces:

@@ -119,6 +119,19 @@ def validate_edit(history: History, job: Job, tool: Tool, now: datetime) -> Hist
     )
 
 
+def fill_defaults(history: History, tool: Tool, now: datetime) -> History:
+    """An approved call from store format 1, which kept some tools' inputs as sent, with their defaults."""
+    is_old = history.proposal.declaration.input_schema is None and history.phase == "approved"
+    if not is_old or history.last(on.Validated):
+        return history
+    recorded = parse(history.inputs.text)
+    checked, _, _ = _validate(tool, recorded, history.contract, history.inputs.secrets)
+    filled = parse(checked.inputs.text)
+    if checked.problem or _equal(checked.inputs.text, history.inputs.text) or filled | recorded != filled:
+        return history
+    return history.then(on.Validated(at=now, inputs=checked.inputs, contract=history.contract))
+
+
 def redeclare(history: History, tool: Tool, now: datetime) -> History:
     """The action under the tool's present declaration. Its terms only ever get stricter."""
     has_checks = all(item in history.contract.preconditions for item in tool._contract.preconditions)
@@ -132,9 +145,10 @@ def restore_inputs(history: History, job: Job, tool: Tool) -> bool:
     """Give ``job`` typed inputs that equal what the gate saw, or return False."""
     if job.text == history.inputs.text:
         return True
-    recorded = parse(history.inputs.text)
-    # A validator that changes a value gives the recorded one only from what was first given.
-    for source in (recorded, as_given(history)):
+    recorded, given = parse(history.inputs.text), as_given(history)
+    # A validator that changes a value gives the recorded one only from what was first given. A default that
+    # was generated comes only from the record.
+    for source in (recorded, given, recorded | given if isinstance(recorded, dict) else given):
         checked = check_inputs(tool.name, tool._input, source, Secrecy())
         if not checked.problem and _equal(checked.inputs.text, history.inputs.text):
             job.parsed, job.text = checked.parsed, history.inputs.text
