@@ -238,3 +238,10 @@ runpy.run_path({__file__!r})["coder"]({str(root)!r}, {service.url!r}, {code!r}).
 
     assert result.text == '{"result": [200, null, 200]}'
     assert sent(service) == ["POST /a", "POST /b", "POST /c"]
+
+
+async def test_other_code_cannot_start_a_request_that_waits_in_the_session(root, serve):
+    url, code = serve().url, "request('crm', 'POST', '/pay', json={'amount': 5})"
+    assert (await coder(root, url, code).run("Pay", session_id="s")).status == "waiting"
+    again = await coder(root, url, f"print({code})").run("Any news?", session_id="s", if_waiting="alongside")
+    assert again.status == "completed" and "is still waiting" in again.text

@@ -18,6 +18,8 @@ from handrail._connectors.view import READ_METHODS
 from handrail._journal.ids import inner_key
 from handrail._journal.waits import ForActions, suspension
 from handrail._run.calls import Call, call_of
+from handrail._run.repeats import STILL_WAITING
+from handrail._tools.toolbox import has_effects
 from handrail_action_kernel import (
     Action,
     KeyConflictError,
@@ -114,17 +116,18 @@ class Broker:
             tool = await api_tool(self._ctx.connector_registry, request.connector, request.account, method)
         except ConnectorError as error:
             return {"error": str(error)}
+        inputs, run = {**request.inputs, "method": method}, self._call.run
+        own_id = action_id(inner_key(self._call.key, position), self._ctx.user_id)
+        if await run.repeats.is_waiting(run.kernel, tool, inputs, own_id, has_effects(tool)):
+            raise Stopped(f"The code was stopped at request {position}. {STILL_WAITING}")
         if position > len(self.readings):
             key, user_id = f"{self._ctx.action_id}/{position:06}", self._ctx.user_id
-            store = self._call.run.runs.store
-            await store.put(
+            await run.runs.store.put(
                 REQUESTS, key, request.readings, expected_version=None, user_id=user_id, durable=False
             )
             self.readings.append(request.readings)
         try:
-            action = await self._call.make_inner(
-                self._ctx, tool, {**request.inputs, "method": method}, position
-            )
+            action = await self._call.make_inner(self._ctx, tool, inputs, position)
         except KeyConflictError:
             raise Stopped(_CHANGED.format(position)) from None
         self._made.append(action)

@@ -13,7 +13,7 @@ from handrail._journal import sessions
 from handrail._journal.events import ModelReplied, RunContinued, RunStarted, TaskChanged
 from handrail._journal.ids import stream_of
 from handrail._journal.journal import Journal
-from handrail._journal.reading import actions_of, fold, no_such_run, read_tree
+from handrail._journal.reading import fold, no_such_run, read_tree
 from handrail._journal.sealing import unseal
 from handrail._journal.sessions import Session
 from handrail._journal.signals import POLL_SECONDS
@@ -116,7 +116,9 @@ async def pick_up(scope: Scope) -> bool:
         await update_tools(scope)
         await scope.journal.write()
     for other_id in session.aside if session else ():
-        scope.repeats.note_waiting(await actions_of(scope.runs.ledger, other_id))
+        other = await scope.runs.find(other_id)
+        if other and not other.finished:
+            await scope.repeats.note_waiting(other_id)
     return True
 
 

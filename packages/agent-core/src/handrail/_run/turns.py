@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from handrail._base.errors import RunError
-from handrail._base.messages import Message, UserMessage
+from handrail._base.messages import Message, ToolResult, UserMessage
 from handrail._journal import sessions
 from handrail._journal.events import ToolReturned
 from handrail._journal.ids import stream_of
@@ -16,7 +16,7 @@ from handrail._journal.reading import read_events
 from handrail._journal.roster import is_driven
 from handrail._journal.sealing import unseal
 from handrail._journal.sessions import Session
-from handrail._journal.state import Conversation, RunState, late_results
+from handrail._journal.state import Conversation, OpenCall, RunState, late_results
 from handrail._journal.waits import describe, pending_behind
 from handrail._run import outcomes
 from handrail._run.closing import cancelled
@@ -128,12 +128,16 @@ async def _turn_after(runs: Runs, session: Session, last: RunState | None, run_i
 async def _results_so_far(runs: Runs, state: RunState) -> list[Message]:
     """Every call needs a result before the next message, so each open one gets a word on its wait."""
     stand_ins = {
-        position: outcomes.still_waiting(
-            opened.call, await pending_behind(runs.ledger, state.id, opened.action_id)
-        )
-        for position, opened in state.open_calls.items()
+        position: await _stand_in(runs, state.id, opened) for position, opened in state.open_calls.items()
     }
     return state.results_so_far(stand_ins) if stand_ins else []
+
+
+async def _stand_in(runs: Runs, run_id: str, opened: OpenCall) -> ToolResult:
+    action = await runs.ledger.latest(opened.action_id)
+    if action and (action.phase in outcomes.REFUSED or action.settled_by):  # A person has ended the wait.
+        return await runs.closer.end_call(run_id, opened.call, action)
+    return outcomes.still_waiting(opened.call, await pending_behind(runs.ledger, run_id, opened.action_id))
 
 
 async def _ending(runs: Runs, state: RunState) -> list[Message]:
