@@ -1,11 +1,12 @@
 """A secret input reaches its tool and its model, and no view."""
 
 import json
+from typing import Annotated
 
 import pytest
-from pydantic import SecretStr
+from pydantic import AfterValidator, SecretStr
 
-from handrail import Agent, Policy, Reply, ToolCall, ToolContext, UserData, tool
+from handrail import Agent, Policy, Reply, ToolCall, ToolContext, ToolError, UserData, tool
 from handrail._cli import main
 from handrail.testing import ScriptedModel, call
 
@@ -86,3 +87,65 @@ async def test_a_secret_answer_is_in_no_view(tmp_path):
     assert "Unlocked with [redacted]" in [message.text for message in messages]
     trail = [entry.to_json() for entry in await agent.aget_audit_trail()]
     assert PIECE not in json.dumps([trail, await agent.store.export_user("ann")])
+
+
+@tool(sandbox="read", effects=[])
+async def check_pin(ctx: ToolContext) -> str:
+    """Check a PIN."""
+    raise ToolError(f"{(await ctx.ask('PIN?', returns=SecretStr)).get_secret_value()} is wrong")
+
+
+@pytest.mark.parametrize("pin", ["pin-90210", "p1n"])
+async def test_a_sub_agents_secret_answer_is_in_no_view(pin, tmp_path, capsys):
+    store = str(tmp_path / "s.db")
+    model = ScriptedModel([call("check_pin"), call("add_user", password=SECRET), f"It was {pin}."])
+    admin = Agent.create(model=model, name="admin", description="Checks.", tools=[check_pin, add_user])
+    options = {"policy": Policy.allow_all(), "store": store, "user_id": "ann"}
+    agent = Agent.create(
+        model=ScriptedModel([call("admin", task="Go"), "No."]), tools=[admin.as_tool()], **options
+    )
+    result = await agent.run("Check it")
+    [asked] = result.pending
+    await agent.answer(asked.id, pin)
+    early_export = await UserData(agent.store, "ann").export()
+    await agent.continue_run(result.run_id)
+
+    for id in (result.run_id, asked.run_id, asked.action_id):
+        for flags in ([], ["--json"]):
+            assert main(["audit", id, "--store", store, *flags]) == 0
+    views = {
+        "the export before the run has gone on": early_export,
+        "the export's records": (await UserData(agent.store, "ann").export())["records"],
+        "the sub-agent's events": [event.to_json() async for event in agent.events(asked.run_id)],
+        "commands": capsys.readouterr().out,
+    }
+    assert [name for name, view in views.items() if pin in json.dumps(view)] == []
+
+
+async def test_a_secret_answer_that_does_not_fit_is_not_quoted():
+    def strong(password):
+        raise ValueError(f"{password.get_secret_value()} is weak")
+
+    @tool(sandbox="read", effects=[])
+    async def choose(ctx: ToolContext) -> None:
+        """Choose a password."""
+        await ctx.ask("Password?", returns=Annotated[SecretStr, AfterValidator(strong)])
+
+    agent = Agent.create(model=ScriptedModel([call("choose")]), tools=[choose])
+    result = await agent.run("Go")
+    await agent.answer(result.pending[0].id, SECRET)
+    [again] = (await agent.continue_run(result.run_id)).pending
+    assert "[redacted] is weak" in again.question and PIECE not in json.dumps(again.to_json())
+
+
+async def test_undoing_shows_no_secret_answer():
+    @tool(sandbox="read", effects=["external_call"])
+    def note(text: str) -> None:
+        """Note."""
+
+    model = ScriptedModel([call("check_pin"), call("note", text=f"Tried {SECRET}"), "Done."])
+    agent = Agent.create(model=model, tools=[check_pin, note], policy=Policy.allow_all())
+    result = await agent.run("Go")
+    await agent.answer(result.pending[0].id, SECRET)
+    await agent.continue_run(result.run_id)
+    assert "Tried [redacted]" in json.dumps((await agent.undo(result.run_id, by="ops")).to_json())

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
             what = entry.type.removeprefix("action_").replace("_", " ")
             print(f"{when}  {printable(' / '.join(entry.agents))}  {what:<14} {_describe(entry)}".rstrip())
     if not versions:
-        print_ledger(block_on(actions_of(runs.ledger, id)))
+        print_ledger(runs, block_on(actions_of(runs.ledger, id)))
     elif versions[0].run_id:
         print(printable(f"Run: {versions[0].run_id}"))
     return 0

@@ -11,7 +11,7 @@ from typing import Any
 from handrail._base.errors import RunError
 from handrail._cli import lines
 from handrail._cli.options import command_line, login_name, print_json, prints_aside, typed
-from handrail._journal.reading import actions_of
+from handrail._journal.reading import actions_of, secrets_around
 from handrail._journal.state import as_text
 from handrail._journal.waits import Pending
 from handrail._run.outcomes import REFUSED
@@ -62,22 +62,17 @@ def carry_out(runner: Runner, request: RunRequest, args: argparse.Namespace) -> 
         state = block_on(runs.find(run_id))
         if state and not state.finished:
             if not args.json:
-                print_ledger(block_on(actions_of(runs.ledger, run_id)), only_if_any=True)
+                print_ledger(runs, block_on(actions_of(runs.ledger, run_id)), only_if_any=True)
             error.add_note(f"Nothing is lost. To go on: {command_line(args, 'continue', run_id)}")
         raise
     actions = block_on(actions_of(runs.ledger, run_id))
     if args.json:
         shown = {**result.to_json(), "actions": [action.to_json() for action in actions]}
-        print_json(redact(shown, _secrets(actions)))
+        print_json(redact(shown, block_on(secrets_around(runs.store, actions))))
     else:
         _print_stop(result, args)
-        print_ledger(actions)
+        print_ledger(runs, actions)
     return _EXIT_STATUS[result.status]
-
-
-def _secrets(actions: list[Action]) -> set[str]:
-    """One call may quote another's secret, as a sub-agent's task does."""
-    return {secret for action in actions for secret in action.secrets}
 
 
 async def _show(runner: Runner, request: RunRequest) -> RunResult[Any]:
@@ -191,12 +186,12 @@ def _print_stop(result: RunResult[Any], args: argparse.Namespace) -> None:
         print(f"\nRun {result.run_id}: {result.status}. {lines(result.to_json()['reason'] or '')}".rstrip())
 
 
-def print_ledger(actions: list[Action], *, only_if_any: bool = False) -> None:
+def print_ledger(runs: Runs, actions: list[Action], *, only_if_any: bool = False) -> None:
     if actions:
         print("From the ledger:")
     elif not only_if_any:
         print("From the ledger: no tool ran.")
-    secrets = _secrets(actions)
+    secrets = block_on(secrets_around(runs.store, actions))
     for action in actions:
         inputs = redact(action.shown_inputs, secrets)
         why = "" if action.phase == "completed" else f": {short(redact(action.reason, secrets))}"

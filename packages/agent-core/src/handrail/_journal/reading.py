@@ -87,6 +87,16 @@ async def read_tree(store: Store, run_id: str) -> dict[str, list[Event]]:
     return tree
 
 
+async def secrets_around(store: Store, actions: Sequence[Action]) -> set[str]:
+    """Return all that these actions may quote: each other's secrets, and the secret answers of their runs."""
+    secrets = {secret for action in actions for secret in action.secrets}
+    for run_id in {action.labels["root_run_id"] for action in actions if "root_run_id" in action.labels}:
+        secrets.update(
+            secret for event in await store.read(stream_of(run_id)) for secret in secrets_of(event)
+        )
+    return secrets
+
+
 async def actions_of(ledger: Ledger, run_id: str) -> list[Action]:
     """Return the actions of a run and of those below it, oldest first."""
     found = await ledger.actions(run_id=root_of(run_id), limit=None)

@@ -84,7 +84,7 @@ class Call:
             "storage": run.storage,
             "encode_result": self._encode,
             "max_chars": run.limits.result_chars,
-            "ask": Questions(run.root.journal, run.runs.store, self.key, declared).ask,
+            "ask": Questions(run.root.journal, run.journal, run.runs.store, self.key, declared).ask,
             "_call": self,
         }
 

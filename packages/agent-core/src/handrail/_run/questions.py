@@ -15,16 +15,17 @@ from handrail._journal.waits import ANSWERS, ForAnswer, suspension
 from handrail._run.answers import AnswerType
 from handrail._tools.toolbox import has_effects
 from handrail_action_kernel import Store, Tool, action_id
+from handrail_action_kernel.internal import redact
 
 MAX_QUESTION_CHARS = 10_000
 _YES_AND_NO = {"y": True, "yes": True, "n": False, "no": False}
 
 
 class Questions:
-    """Those of one try at one call. ``journal`` is the root run's, whose user answers."""
+    """Those of one try at one call. ``journal`` is the root run's, whose user answers; ``own`` the call's."""
 
-    def __init__(self, journal: Journal, store: Store, key: str, tool: Tool) -> None:
-        self._journal, self._store, self._key, self._tool = journal, store, key, tool
+    def __init__(self, journal: Journal, own: Journal, store: Store, key: str, tool: Tool) -> None:
+        self._journal, self._own, self._store, self._key, self._tool = journal, own, store, key, tool
         self._asked: Counter[str] = Counter()
 
     async def ask(self, question: str, *, returns: Any = str, _is_restartable: bool = False) -> Any:
@@ -42,7 +43,8 @@ class Questions:
             # A type's own validators can refuse what its schema let through.
             if not (problems := answer_type.problems(answer)):
                 return answer_type.build(answer)
-            text = f"{question}\nThat answer did not fit: {'; '.join(problems)}"
+            why = redact("; ".join(problems), secrets_in_answer(answer, answer_type.spec.schema))
+            text = f"{question}\nThat answer did not fit: {why}"
 
     async def _answer_to(self, question: str, schema: dict[str, Any]) -> Any:
         # An answer holds for these very words, so a tool that asks something else the next time asks anew.
@@ -53,7 +55,8 @@ class Questions:
         if record is None:
             raise suspension(question, ForAnswer(id, question, schema))
         if id not in state.answered:
-            self._journal.hide(secrets_in_answer(record.value, schema))
+            for journal in (self._journal, self._own):
+                journal.hide(secrets_in_answer(record.value, schema))
             await self._journal.write(QuestionAnswered(id=id, question=question, answer=record.value))
         return record.value
 

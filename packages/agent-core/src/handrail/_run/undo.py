@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from handrail._base.errors import RunError
 from handrail._base.files import user_storage
 from handrail._base.results import encode_result
 from handrail._journal.ids import root_of
-from handrail._journal.reading import actions_of
+from handrail._journal.reading import actions_of, secrets_around
 from handrail._journal.waits import Pending, pending_behind
 from handrail._run.blueprint import Blueprint
 from handrail._run.lineage import Lineage, Member
@@ -54,6 +54,7 @@ class UndoResult:
     steps: list[UndoStep]
     """Newest first."""
     pending: list[Pending]
+    _secrets: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
 
     @property
     def status(self) -> Literal["completed", "waiting", "failed", "to_do"]:
@@ -70,9 +71,8 @@ class UndoResult:
 
     @property
     def secrets(self) -> set[str]:
-        """One call may quote another's secret."""
-        actions = [each for step in self.steps for each in (step.action, step.undo) if each]
-        return {secret for action in actions for secret in action.secrets}
+        """One call may quote another's secret, or a secret answer."""
+        return set(self._secrets)
 
     def to_json(self) -> dict[str, Any]:
         """Return the result as JSON, with secret inputs redacted."""
@@ -226,4 +226,6 @@ async def _result(runs: Runs, run_id: str, steps: list[UndoStep]) -> UndoResult:
         if step.state == "waiting":
             waiting = step.undo or step.action
             pending += await pending_behind(runs.ledger, step.action.labels["run_id"], waiting.id)
-    return UndoResult(run_id=run_id, steps=steps, pending=pending)
+    actions = [each for step in steps for each in (step.action, step.undo) if each]
+    secrets = frozenset(await secrets_around(runs.store, actions))
+    return UndoResult(run_id=run_id, steps=steps, pending=pending, _secrets=secrets)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from handrail._journal.reading import actions_of, read_tree
+from handrail._journal.reading import actions_of, read_tree, secrets_around
 from handrail._journal.sealing import secrets_of
 from handrail._run.runs import Runs
 from handrail._views.events import Viewer
@@ -66,7 +66,7 @@ async def versions_of(runs: Runs, action_id: str) -> list[Action]:
 
 async def audit_of_actions(runs: Runs, actions: list[Action]) -> list[AuditEntry]:
     """Return the entries of these actions alone, which need not belong to a run."""
-    secrets = {secret for action in actions for secret in action.secrets}
+    secrets = await secrets_around(runs.store, actions)
     entries: dict[int, AuditEntry] = {}
     for action in actions:
         entries |= await _entries_of(runs, action, action.agents or (action.proposed_by,), secrets)
