@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
 from handrail import Agent, Limits, Policy, ProviderError, RunError, Schema
 from handrail.testing import ScriptedModel, call
@@ -187,3 +187,15 @@ async def test_a_childs_own_limits_lift_none_of_its_parents(desk):
     tools = [clerk.as_tool(description="Does refunds.")]
     await desk.agent(steps(call("clerk", task="Go"), "No."), tools=tools, limits=Limits(refusals=2)).run("Go")
     assert len(model.requests) == 2
+
+
+async def test_a_sub_agent_gets_the_inputs_that_the_gate_saw_though_one_is_a_secret_type(desk):
+    class Login(BaseModel):
+        pin: SecretStr
+
+    model = steps("Done.")
+    clerk = Agent.create(model=model, name="clerk").as_tool(description="Pays.", inputs=Login)
+    boss = desk.agent(steps(call("clerk", pin="pin-90210"), "Paid."), tools=[clerk])
+    await boss.run("Pay")
+    assert model.requests[0].messages[0].text == '{"pin": "pin-90210"}'
+    assert "pin-90210" not in str(boss.get_audit_trail())

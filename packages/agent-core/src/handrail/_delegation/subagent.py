@@ -18,7 +18,7 @@ from handrail._run.driver import drive
 from handrail._run.outcomes import effects_told
 from handrail._run.request import RunRequest
 from handrail._tools.toolbox import Delegation
-from handrail_action_kernel import Tool, ToolContext, ToolError
+from handrail_action_kernel import Action, Tool, ToolContext, ToolError
 from handrail_delegation_schema import Schema
 
 
@@ -40,9 +40,12 @@ def delegation_tool(
         call = call_of(ctx)
         if call is None:
             raise ToolError("A sub-agent runs only as a tool of another agent.")
-        task = given.model_dump(mode="json", by_alias=True) if hasattr(given, "model_dump") else given
+        # The ledger has the inputs that the gate saw. A model's own dump would put stars for a secret.
+        action = await call.run.runs.ledger.get(ctx.action_id)
         agent = dataclasses.replace(blueprint, answer_type=answer_type)
-        return await _delegate(agent, call, ctx.action_id, task["task"] if plain else as_text(task))
+        return await _delegate(
+            agent, call, action, action.inputs["task"] if plain else as_text(action.inputs)
+        )
 
     tool = Delegation(
         name=name or re.sub(r"[^\w-]+", "_", blueprint.name),
@@ -58,21 +61,21 @@ def delegation_tool(
     return tool
 
 
-async def _delegate(agent: Blueprint, call: Call, action_id: str, task: str) -> Any:
+async def _delegate(agent: Blueprint, call: Call, action: Action, task: str) -> Any:
     parent = call.run
     for depth, above in enumerate(parent.spending.lineage(), 1):
         if depth > above.limits.depth:
             raise ToolError(f"Sub-agents may nest {above.limits.depth} deep. Do this work yourself.")
-    closer, action = parent.runs.closer, await parent.runs.ledger.get(action_id)
+    closer = parent.runs.closer
     parent.journal.hide(action.secrets)
     # After an approver's edit it is still the same child, which knows what it has done.
     begun = await closer.child_of(parent.state.id, action) if action.replaces else None
     request = RunRequest(
-        run_id=begun or child_run_id(parent.state.id, action_id),
+        run_id=begun or child_run_id(parent.state.id, action.id),
         user_id=parent.state.user_id,
         message=UserMessage(task),
         context=parent.state.start.context,
-        parent_action_id=action_id,
+        parent_action_id=action.id,
     )
     try:
         result = await drive(agent, parent.runs, request, parent)
