@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from handrail import Agent, Policy, ToolResult, UserData, ask_user, tool
+from handrail import Agent, File, Policy, ToolResult, UserData, ask_user, tool
 from handrail._cli import main
 from handrail.testing import ScriptedModel, call
 from handrail_action_kernel import OutcomeUnknown, PrunedError
@@ -144,3 +144,17 @@ async def test_a_deleted_users_keyed_run_repeats_nothing(shop):
     with pytest.raises(PrunedError):
         await shop.agent.run("Pay 1", key="order-1", user_id="lovelace")
     assert shop.paid == [1] and "lovelace" not in stored_text(shop.url)
+
+
+async def test_a_deleted_users_key_neither_brings_back_a_file_nor_cancels_what_waits(shop):
+    data = UserData(shop.agent.store, "lovelace")
+    own = {"session_id": "s", "user_id": "lovelace"}
+    keyed = {"key": "order-1", "files": [File.from_bytes(b"Private")], "if_waiting": "cancel", **own}
+    await shop.agent.run("Pay 1", **keyed)
+    await data.delete()
+    waiting = await shop.agent.run("Pay 900", **own)
+
+    with pytest.raises(PrunedError, match="ended as completed"):
+        await shop.agent.run("Pay 1", **keyed)
+    assert await data.files.list() == []
+    assert (await shop.agent.continue_run(waiting.run_id)).status == "waiting"

@@ -27,7 +27,7 @@ from handrail._run.request import RunRequest
 from handrail._run.runs import Runs
 from handrail._run.scope import Scope
 from handrail._run.voided import voided, withdraw
-from handrail_action_kernel import Lease
+from handrail_action_kernel import Lease, PrunedError
 
 log = logging.getLogger("handrail")
 
@@ -50,6 +50,10 @@ async def open_run(
         return journal
     if request.message is None:
         raise no_such_run(run_id)
+    if request.key is not None:  # The first write would refuse too, but only after files and cancelling.
+        head = await store.view(lambda reader: reader.head(stream_of(run_id)))
+        if head and head.pruned:
+            raise PrunedError(head.name, head.phase, None)
     start = RunStarted(
         agent=blueprint.name,
         message=await attachments.put_away(user_storage(store, request.user_id), request.message),
