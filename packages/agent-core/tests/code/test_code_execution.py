@@ -245,3 +245,11 @@ async def test_other_code_cannot_start_a_request_that_waits_in_the_session(root,
     assert (await coder(root, url, code).run("Pay", session_id="s")).status == "waiting"
     again = await coder(root, url, f"print({code})").run("Any news?", session_id="s", if_waiting="alongside")
     assert again.status == "completed" and "is still waiting" in again.text
+
+
+async def test_code_that_is_withdrawn_halfway_is_told_with_what_it_has_sent(root, serve):
+    code = "request('crm', 'POST', '/notes')\nrequest('crm', 'POST', '/pay')"
+    agent = coder(root, serve().url, code)
+    await agent.acancel((await agent.run("Pay", session_id="s")).run_id)
+    [told] = [each.text for each in await agent.messages("s") if each.role == "tool"]
+    assert told.startswith("Cut off") and "/notes" in told and "/pay" not in told

@@ -58,9 +58,17 @@ class Closer:
 
     async def end_call(self, run_id: str, call: ToolCall, action: Action | None) -> ToolResult:
         """Return the result of a call that will go no further. A sub-agent that it began ends with it."""
-        if action and action.phase in outcomes.REFUSED and (child_id := await self.child_of(run_id, action)):
+        if action is None or action.phase not in outcomes.REFUSED:
+            return outcomes.result_of(call, action)
+        if child_id := await self.child_of(run_id, action):
             await self.close_if_idle(child_id, cancelled(f"Its call was refused. {action.reason}"))
             return outcomes.half_done(call, action, await self.effects_of(child_id))
+        if action.replaces or any(event.type == "claimed" for event in action.events):
+            made = [
+                each for each in await self.effects_of(run_id) if str(each.key).startswith(f"{action.key}/")
+            ]
+            if made:  # As the requests of code that then had to wait.
+                return outcomes.half_done(call, action, made)
         return outcomes.result_of(call, action)
 
     async def child_of(self, run_id: str, action: Action) -> str | None:

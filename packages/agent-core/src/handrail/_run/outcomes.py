@@ -54,9 +54,9 @@ def result_of(call: ToolCall, action: Action | None) -> ToolResult:
 
 
 def half_done(call: ToolCall, action: Action, effects: list[Action]) -> ToolResult:
-    """Return what the model is told about a sub-agent that had begun, and gave no answer."""
+    """Return what the model is told about a sub-agent or code that had begun, and gave no answer."""
     lines = [
-        "Cut off: the sub-agent had begun, and what it did stands. Find out what is done before you repeat "
+        "Cut off: this call had begun, and what it did stands. Find out what is done before you repeat "
         f"any of it. ({action.reason})",
         *effects_told(effects),
     ]
