@@ -103,3 +103,38 @@ async def test_a_reworded_description_does_not_cancel_a_sub_agent(tmp_path):
     await deployed.approve(waiting.pending[0].id, approver_id="ops")
     result = await deployed.continue_run(waiting.run_id)
     assert (result.status, result.warnings, desk.done) == ("completed", [], ["refund 500"])
+
+
+async def test_compaction_keeps_the_edited_task_and_not_the_first(tmp_path):
+    desk = Desk()
+    script = [call("refund", amount=500), *[call("lookup", order="word " * 100)] * 5, "Done."]
+    clerks_model = ScriptedModel(script, context_window=800)
+
+    def boss(policy):
+        clerk = desk.agent(clerks_model, name="clerk", description="Pays.")
+        model = steps(call("clerk", task="Pay all three"), "Done.")
+        return Agent.create(model=model, tools=[clerk.as_tool()], policy=policy, store=tmp_path / "s.db")
+
+    result = await boss(Policy.allow_all()).run("Go")
+    stricter = boss(asking_for("clerk"))
+    await stricter.approve(result.pending[0].id, approver_id="ops")
+    [delegation] = (await stricter.continue_run(result.run_id)).pending
+    await stricter.approve(delegation.id, approver_id="ops", inputs={"task": "Leave out the last"})
+    await stricter.continue_run(result.run_id)
+
+    _, heading, task = clerks_model.requests[-1].messages[0].text.partition("you are working on]")
+    assert heading and task.endswith("Leave out the last")
+
+
+async def test_a_sub_agent_that_is_renamed_behind_its_tool_goes_on(tmp_path):
+    desk = Desk()
+
+    def boss(name):
+        clerk = desk.agent(steps(call("refund", amount=500), "Done."), name=name, description="Pays.")
+        model = steps(call("clerk", task="Pay"), "Done.")
+        return desk.agent(model, tools=[clerk.as_tool(name="clerk")], store=tmp_path / "s.db")
+
+    waiting = await boss("clerk").run("Go")
+    deployed = boss("cashier")
+    await deployed.approve(waiting.pending[0].id, approver_id="ops")
+    assert ((await deployed.continue_run(waiting.run_id)).status, desk.done) == ("completed", ["refund 500"])

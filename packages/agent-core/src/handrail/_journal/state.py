@@ -113,6 +113,7 @@ class RunState:
     rejected_answers: int = 0
     most_refused: tuple[int, str] = (0, "")
     seconds: float = 0
+    _edited_task: UserMessage | None = None
     _results: dict[int, ToolResult] = field(default_factory=dict)
     _results_are_late: bool = False
     """Whether other runs have added to the conversation since the open calls were made."""
@@ -123,6 +124,11 @@ class RunState:
     @property
     def finished(self) -> bool:
         return self.end is not None
+
+    @property
+    def task(self) -> UserMessage:
+        """What it works on: its message, or an approver's edit of that."""
+        return self._edited_task or self.start.message
 
     def results_so_far(self, stand_ins: Mapping[int, ToolResult]) -> list[Message]:
         """Return the messages that answer the last reply's calls, with ``stand_ins`` for the open ones."""
@@ -203,7 +209,7 @@ class RunState:
     def _retasked(self, event: events.TaskChanged) -> None:
         self.called_by, self.answer = event.action_id, None
         heading = "[An approver has changed your task. What you have done stands: do not repeat it.]"
-        message = UserMessage(f"{heading}\n{event.text}")
+        message = self._edited_task = UserMessage(f"{heading}\n{event.text}")
         if self.open_calls:
             self._after_results.append(message)
         else:

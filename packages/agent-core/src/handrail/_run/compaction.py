@@ -41,7 +41,7 @@ def compact(state: RunState, tokens: int, can_keep: Callable[[Sequence[Message]]
     kept = messages[cut:] if can_keep(messages[cut:]) else []
     dropped = messages[: len(messages) - len(kept)]
 
-    request = state.start.message
+    request = state.task
     carried = UserMessage("") if request in kept else replace(request, text=f"\n{_TASK}\n{request.text}")
     room = int((tokens - sum(map(size_of, kept))) * CHARS_PER_TOKEN) - len(carried.text)
     lines = [line for message in dropped if message != request for line in _lines(message)]

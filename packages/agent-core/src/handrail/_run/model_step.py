@@ -59,7 +59,7 @@ async def _ask_without_refused_content(scope: Scope, error: ProviderError) -> Re
     if error.blames is None:
         return None
     messages = scope.state.conversation.messages
-    for places in suspects(messages, scope.state.start.message, error.blames):
+    for places in suspects(messages, scope.state.task, error.blames):
         try:
             reply = await _complete(scope, leave_out(messages, places, error.blames))
         except ProviderError as again:

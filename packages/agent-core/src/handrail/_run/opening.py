@@ -85,7 +85,7 @@ def check_same_run(blueprint: Blueprint, request: RunRequest, state: RunState) -
     start = state.start
     if (request.message or request.user_id is not None) and state.user_id != request.user_id:
         raise RunError(f"Run {state.id} belongs to another user. Pass that user's user_id to continue it.")
-    if start.agent != blueprint.name:
+    if start.agent != blueprint.name and not request.parent_action_id:  # A sub-agent goes by its call.
         raise RunError(
             f"Run {state.id} belongs to the agent {start.agent!r}, not {blueprint.name!r}. "
             "Continue it with that agent, or use another key."
