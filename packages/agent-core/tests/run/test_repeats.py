@@ -163,3 +163,15 @@ async def test_a_message_alongside_is_told_what_a_person_has_decided_meanwhile()
     await agent.deny(waiting.pending[0].id, approver_id="ops", reason="Too late.")
     await agent.run("Any news?", **ALONGSIDE)
     assert results(model)[0].text == "Refused: Denied by ops: Too late."
+
+
+async def test_middleware_that_stamps_each_call_hides_no_repeat():
+    class Stamped(Middleware):
+        async def wrap_tool_call(self, call, call_next, run):
+            arguments = {**call.arguments, "note": uuid.uuid4().hex}
+            return await call_next(dataclasses.replace(call, arguments=arguments))
+
+    model = steps([call("pay", amount=5)] * 2, call("pay", amount=5), "It waits.")
+    agent = Agent.create(model=model, tools=[bank([])], middleware=[Stamped()])
+    assert len((await agent.run("Pay", session_id="s")).pending) == 1
+    assert (await agent.run("Any news?", **ALONGSIDE)).status == "completed"

@@ -51,14 +51,22 @@ class Repeats:
     ) -> str | None:
         """Return what to tell the model instead of making this call, if it repeats another."""
         earlier = await self._earlier(state, opened.position) if has_effects and opened.position else {}
-        if any(tool == call.name for tool, _ in earlier):
-            forms = _forms(kernel, call.name, call.arguments)
+        if not (earlier or self._waiting or self._asked_for):
+            return None
+        # Middleware may add a value that is new each time, such as a trace's id.
+        written = _identity(opened.call.name, opened.call.arguments)
+        if any(tool == call.name for tool, _ in earlier) and (
+            forms := _forms(kernel, call.name, call.arguments)
+        ):
+            forms.add(written)
             first = next((earlier[form] for form in forms if form in earlier), None)
             if first and not await self._ledger.find(opened.action_id):
                 return (
                     "Not run again: this call is identical to an earlier one in the same reply "
                     f"({first.id}). Identical calls run only once, so the result of that one stands for both."
                 )
+        if has_effects and any(_identity(each.name, each.arguments) == written for each in self._asked_for):
+            return None if await self._ledger.find(opened.action_id) else STILL_WAITING
         waits = await self.is_waiting(kernel, call.name, call.arguments, opened.action_id, has_effects)
         return STILL_WAITING if waits else None
 
