@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from handrail_action_kernel import ActionKernel, Policy, Tool
+from handrail_action_kernel import ActionKernel, Policy, Tool, default_store
 from support.folders import command, edit, write
+from support.ledger import sql
 from support.provider import calls, says
 
 TOOLS, CHILD, POLICY = "desk/agents/payer/tools.py", "desk/agents/payer/AGENT.md", "desk/policy.yaml"
@@ -169,3 +170,16 @@ def test_a_kernel_withdraws_a_waiting_call_whose_tool_has_changed(tmp_path):
             return kernel.call_sync("pay", {}, proposed_by="job", key="k")
 
     assert [call(version).phase for version in "112"] == ["pending_approval", "pending_approval", "rejected"]
+
+
+def test_a_damaged_run_hides_no_other_from_the_check(handrail, waiting, provider):
+    provider.plays(calls("payer", {"task": "Pay 6"}), calls("pay", {"amount": 6}))
+    flags = "--base-url", provider.url, "--model", "m", "--json"
+    other = json.loads(handrail("run", "desk", "Pay 6", *flags, status=3))["run_id"]
+    stream = f"SELECT id FROM handrail_streams WHERE name = 'run/{waiting[0]}'"
+    sql(default_store(), f"UPDATE handrail_events SET data = '{{' WHERE stream_id = ({stream})")
+
+    edit(*VOIDING["version"])
+    assert [each["run_id"] for each in json.loads(handrail("check", "desk", "--json", status=1))["void"]] == [
+        other
+    ]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from handrail._agent.agent import runner_of
 from handrail._cli import console, lines, options
@@ -14,10 +16,12 @@ from handrail._run.blueprint import Blueprint
 from handrail._run.policy_fit import with_descendants
 from handrail._run.runner import Runner
 from handrail._run.voided import Voided, voided, voided_undos, withdraw
-from handrail_action_kernel import Policy, PolicyError, Query, Store
+from handrail_action_kernel import DamagedError, Policy, PolicyError, Query, Store
 from handrail_action_kernel.internal import block_on, printable, redact
 
 _OPEN = ("running", "interrupted", "waiting", "paused")
+
+log = logging.getLogger("handrail")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -89,11 +93,20 @@ def _fit(root: Blueprint) -> str:
 
 async def _open_runs(runner: Runner) -> dict[str, list[Voided]]:
     runs, blueprint = runner.runs, runner.blueprint
-    return {
-        run_id: await voided(blueprint, runs, await runs.get(run_id))
-        async for run_id, name in _open(runner)
-        if name == blueprint.name
-    }
+    found = {}
+    async for run_id, name in _open(runner):
+        if name == blueprint.name:
+            with _unless_damaged(run_id):
+                found[run_id] = await voided(blueprint, runs, await runs.get(run_id))
+    return found
+
+
+@contextlib.contextmanager
+def _unless_damaged(run_id: str) -> Iterator[None]:
+    try:
+        yield
+    except DamagedError as error:
+        log.warning("Run %s is left out. %s", run_id, error)
 
 
 async def _stranded(runner: Runner, path: str) -> dict[str, str]:
@@ -101,9 +114,10 @@ async def _stranded(runner: Runner, path: str) -> dict[str, str]:
     found, folder = {}, os.path.abspath(os.path.expanduser(path))
     async for run_id, name in _open(runner):
         if name != runner.blueprint.name:
-            source = (await runner.runs.get(run_id)).start.source or {}
-            if source.get("path") == folder:
-                found[run_id] = name
+            with _unless_damaged(run_id):
+                source = (await runner.runs.get(run_id)).start.source or {}
+                if source.get("path") == folder:
+                    found[run_id] = name
     return found
 
 
