@@ -149,3 +149,15 @@ async def test_undoing_shows_no_secret_answer():
     await agent.answer(result.pending[0].id, SECRET)
     await agent.continue_run(result.run_id)
     assert "Tried [redacted]" in json.dumps((await agent.undo(result.run_id, by="ops")).to_json())
+
+
+async def test_a_secret_that_was_typed_a_message_before_its_call_is_in_no_view(tmp_path, capsys):
+    store = str(tmp_path / "s.db")
+    agent = make(ScriptedModel(["Are you sure?", ADD, "Done.", "Bye."]), store)
+    first = await agent.run(f"Add a user with {SECRET}", session_id="s")
+    for message in ("Yes", "Thanks"):
+        await agent.run(message, session_id="s")
+
+    assert main(["runs", "--store", store]) == main(["audit", first.run_id, "--store", store]) == 0
+    events = [event.to_json() async for event in agent.events(first.run_id)]
+    assert PIECE not in json.dumps([events, capsys.readouterr().out])

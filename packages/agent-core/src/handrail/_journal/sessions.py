@@ -9,10 +9,11 @@ import contextlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from handrail._journal.ids import stream_of
+from handrail._journal.ids import root_of, stream_of
 from handrail._journal.reading import add_events, blank_state
+from handrail._journal.sealing import secrets_of
 from handrail._journal.state import Conversation, RunState
-from handrail_action_kernel import Event, Reader, Store, Transaction
+from handrail_action_kernel import DamagedError, Event, Reader, Store, Transaction
 
 SESSIONS = "session"
 MAX_KEPT_SESSIONS = 512
@@ -55,6 +56,17 @@ def read_session(reader: Reader, session_id: str) -> Session | None:
         aside=tuple(record.value.get("aside", ())),
         version=record.version,
     )
+
+
+def session_secrets(reader: Reader, run_id: str) -> set[str]:
+    """Return the secrets of a run's session. The user may type one some messages before its call."""
+    with contextlib.suppress(DamagedError):
+        root = reader.head(stream_of(root_of(run_id)))
+        session = read_session(reader, root.session_id) if root and root.session_id is not None else None
+        if root and session and session.last and session.user_id == root.user_id:
+            # Each run notes all that those before it have met.
+            return {secret for event in reader.read(stream_of(session.last)) for secret in secrets_of(event)}
+    return set()
 
 
 class LastTurn(NamedTuple):

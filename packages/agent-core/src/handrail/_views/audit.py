@@ -8,6 +8,7 @@ from typing import Any
 
 from handrail._journal.reading import actions_of, read_tree, secrets_around
 from handrail._journal.sealing import secrets_of
+from handrail._journal.sessions import session_secrets
 from handrail._run.runs import Runs
 from handrail._views.events import Viewer
 from handrail_action_kernel import Action
@@ -41,6 +42,7 @@ async def audit_of(runs: Runs, run_id: str) -> list[AuditEntry]:
     viewer.secrets.update(
         secret for stream in tree.values() for event in stream for secret in secrets_of(event)
     )
+    viewer.secrets |= await runs.store.view(lambda reader: session_secrets(reader, run_id))
     chains: dict[str, tuple[str, ...]] = {}
     entries: dict[int, AuditEntry] = {}
     for each, stream in tree.items():

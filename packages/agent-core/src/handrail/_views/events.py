@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, cast
@@ -17,6 +17,7 @@ from handrail._journal.messages import Json
 from handrail._journal.reading import actions_of, read_events
 from handrail._journal.roster import is_driven
 from handrail._journal.sealing import TEXTS
+from handrail._journal.sessions import session_secrets
 from handrail._journal.signals import POLL_SECONDS
 from handrail._journal.state import as_text
 from handrail._run.request import RunRequest
@@ -113,7 +114,8 @@ def _outcome(action: Action | None) -> Json:
 async def follow(runs: Runs, run_id: str, after: int = 0) -> AsyncGenerator[RunEvent, None]:
     """Yield a run's events after one, then new ones as they come, until nobody is driving it."""
     with runs.listeners.listening(run_id) as listener:
-        async for event in _follow(runs, run_id, listener, after):
+        secrets = await runs.store.view(lambda reader: session_secrets(reader, run_id))
+        async for event in _follow(runs, run_id, listener, after, secrets):
             yield event
 
 
@@ -138,10 +140,13 @@ async def stream(
             await asyncio.wait([task])
 
 
-async def _follow(runs: Runs, run_id: str, listener: Listener, after: int) -> AsyncIterator[RunEvent]:
+async def _follow(
+    runs: Runs, run_id: str, listener: Listener, after: int, secrets: Iterable[str] = ()
+) -> AsyncIterator[RunEvent]:
     store, name = runs.store, stream_of(run_id)
     last = (await store.read(name, after=max(0, after - 1)) or await read_events(store, run_id))[-1].type
     viewer = Viewer(runs, await actions_of(runs.ledger, run_id))
+    viewer.secrets.update(secrets)
 
     def pieces(up_to: int) -> list[RunEvent]:
         ready = []

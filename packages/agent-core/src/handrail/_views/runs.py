@@ -12,6 +12,7 @@ from handrail._journal.events import Status
 from handrail._journal.ids import stream_of
 from handrail._journal.roster import is_driven
 from handrail._journal.sealing import secrets_of
+from handrail._journal.sessions import session_secrets
 from handrail_action_kernel import Listed, Query, Reader, Store
 from handrail_action_kernel.internal import redact
 
@@ -79,6 +80,7 @@ async def first_messages(store: Store, run_ids: Iterable[str]) -> dict[str, str]
     found = {}
     for name, events in streams.items():
         secrets = {secret for event in events for secret in secrets_of(event)}
+        secrets |= await store.view(functools.partial(session_secrets, run_id=ids[name]))
         found[ids[name]] = redact(events[0].data["message"]["text"], secrets)
     return found
 
