@@ -50,6 +50,10 @@ def log_in(password: SecretStr) -> str:
 @tool(sandbox="read", effects=["external_call"])
 def book(seat: str, ticket: str = Field(default_factory=lambda: os.urandom(8).hex())) -> str:
     return ticket
+
+@tool(sandbox="read", effects=["external_call"])
+def wire(error: str) -> str:
+    raise {"lost": TimeoutError, "halfway": KeyError}[error]
 """
 POLICY = """
 default: allow
@@ -59,6 +63,16 @@ rules:
   - {id: large, tools: [refund], when: inputs.order > 50, decision: ask, expires_in: 1h}
 """
 REFUND = [call("look", order=7), call("refund", order=7), "Refunded."]
+
+
+def reply_with(made):
+    """A provider's reply with one call, or with a list of them."""
+    made = made if isinstance(made, list) else [made]
+    first, *others = (json.loads(calls(each.name, each.arguments)["body"]) for each in made)
+    listed = first["choices"][0]["message"]["tool_calls"]
+    for number, other in enumerate(others):
+        listed.append(other["choices"][0]["message"]["tool_calls"][0] | {"id": f"other-{number}"})
+    return response(first)
 
 
 class Desk:
@@ -82,9 +96,7 @@ class Desk:
 
     def rerun(self, script, *flags, status=0):
         """Rerun on a provider that plays the script, and see that no tool ran and nothing was written."""
-        played = [
-            says(each) if isinstance(each, str) else calls(each.name, each.arguments) for each in script
-        ]
+        played = [says(each) if isinstance(each, str) else reply_with(each) for each in script]
         usage = {"usage": {"prompt_tokens": 1000, "completion_tokens": 0}}
         self.provider.plays(*(response(json.loads(each["body"]) | usage) for each in played))
         self.provider.sent.clear()
@@ -238,4 +250,59 @@ def test_conversations_can_be_chosen_and_finding_none_is_an_error(desk):
 def test_a_default_that_is_made_anew_is_no_difference(desk):
     script = [call("book", seat="4A"), "Booked."]
     desk.record(script)
+    assert desk.differences(script) == [[]]
+
+
+async def approve(agent, result):
+    await agent.approve(result.pending[0].id, approver_id="ops")
+
+
+async def deny(agent, result):
+    await agent.deny(result.pending[0].id, approver_id="ops")
+
+
+def test_a_sub_agents_calls_come_before_the_next_call_of_the_reply(desk):
+    write("desk/agents/clerk", {"AGENT.md": "---\ndescription: Refunds.\n---\nGo.", "tools.py": TOOLS})
+    script = [
+        [call("clerk", task="Refund 1"), call("refund", order=2)],
+        call("refund", order=1),
+        "Done.",
+        "Done.",
+    ]
+    desk.record(script)
+    assert desk.differences(script) == [[]]
+
+
+def test_a_call_behind_one_that_waited_is_compared_by_the_verdict_of_its_turn(desk):
+    edit("desk/policy.yaml", "max: 9", "max: 1")
+    script = [[call("refund", order=60), call("refund", order=1)], "Done."]
+    desk.record(script, then=approve)
+    assert desk.differences(script) == [[]]
+
+
+def test_a_failure_halfway_keeps_its_charge(desk):
+    edit("desk/policy.yaml", "[refund], max: 9", "[refund, wire], max: 1")
+    script = [call("wire", error="halfway"), call("refund", order=1), "Done."]
+    desk.record(script)
+    assert desk.differences(script) == [[]]
+
+
+@pytest.mark.parametrize("decide", [approve, deny])
+def test_what_was_decided_of_a_repeat_is_played_back(desk, decide):
+    script = [*[call("wire", error="halfway")] * 2, "Done."]
+    _, requests = desk.record(script, then=decide)
+    assert desk.differences(script) == [[]]
+    assert desk.results() == [each.text for each in requests[-1].messages[2::2]]
+
+
+def test_a_lost_call_sets_memory_as_it_did(desk):
+    async def settle(agent, result):
+        await agent.settle(result.pending[0].id, happened=False, by="ops")
+
+    edit("desk/policy.yaml", "remember: {", "remember: {wired: {tools: [wire], value: 'true'}, ")
+    edit(
+        "desk/policy.yaml", "rules:", "rules:\n  - {tools: [refund], when: has(memory.wired), decision: deny}"
+    )
+    script = [call("wire", error="lost"), call("refund", order=1), "Done."]
+    desk.record(script, then=settle)
     assert desk.differences(script) == [[]]

@@ -19,7 +19,9 @@ from handrail_action_kernel import (
     Action,
     ActionKernel,
     ApprovalError,
+    Decision,
     InputError,
+    OutcomeUnknown,
     Request,
     Runtime,
     Store,
@@ -91,7 +93,11 @@ class Playback:
         action = await _approved(kernel, action, edit)
         if runs_again or record is None:
             return await kernel.advance(action.id, runtime=replace(runtime, join=None))
-        action = await kernel.advance(action.id, extras={"recorded": record.last})
+        recorded = {"recorded": record.last}
+        action = await kernel.advance(action.id, extras=recorded)
+        if action.phase == "pending_approval":  # It repeats a call that failed halfway.
+            action = await kernel.advance((await _approved(kernel, action, None)).id, extras=recorded)
+        action = await _settled(kernel, action, happened=record.last.phase == "completed")
         if action.phase not in ("completed", "failed"):
             return await kernel.cancel(action.id, by="handrail", reason=action.reason)
         call: Call = (runtime.extras or {})["_call"]
@@ -173,6 +179,8 @@ def _is_refused_alike(record: RecordedCall, action: Action) -> bool:
     """Whether what refused the call after the gate, such as a person or a precondition, still would."""
     if verdict_of(record.made) in ("deny", "invalid"):
         return False
+    if record.last.repeats:  # Such a call asks whatever the gate says.
+        return True
     asked_in_vain = record.last.decision is not None and record.last.decision.verdict == "ask"
     is_approved = any(event.type == "approved" for event in record.last.events)
     return not asked_in_vain or is_approved or action.phase == "pending_approval"
@@ -180,20 +188,38 @@ def _is_refused_alike(record: RecordedCall, action: Action) -> bool:
 
 async def _approved(kernel: ActionKernel, action: Action, edit: Any) -> Action:
     """A call that ran counts as approved, by whoever it takes now."""
-    decision = action.decision
-    if decision is None or action.phase != "pending_approval":
-        return action
-    named = [*(decision.approvers or ()), *(name for ask in decision.asks for name in ask.approvers or ())]
-    groups = [name.removeprefix(_GROUP) for name in named if name.startswith(_GROUP)]
-    for person in [*named, *(f"approver {number}" for number in range(decision.quorum))]:
+    people, groups = _deciders(action)
+    for person in people:
         if action.phase == "pending_approval":
             with contextlib.suppress(ApprovalError, InputError):
                 action = await kernel.approve(action.id, approver_id=person, groups=groups, inputs=edit)
     return action
 
 
+async def _settled(kernel: ActionKernel, action: Action, *, happened: bool) -> Action:
+    people, groups = _deciders(action)
+    for person in people:
+        if action.phase == "unknown":
+            with contextlib.suppress(ApprovalError):
+                action = await kernel.settle(action.id, happened=happened, by=person, groups=groups)
+    return action
+
+
+def _deciders(action: Action) -> tuple[list[str], list[str]]:
+    """Return enough people to decide on an action, and the groups that they need."""
+    decision = action.decision or Decision.ask()
+    named = [*(decision.approvers or ()), *(name for ask in decision.asks for name in ask.approvers or ())]
+    groups = [name.removeprefix(_GROUP) for name in named if name.startswith(_GROUP)]
+    return [*named, *(f"approver {number}" for number in range(decision.quorum))], groups
+
+
 async def _recorded(inputs: Any, ctx: ToolContext) -> Any:
     action: Action = ctx.recorded
+    # Memory and budgets tell a lost result, a failure halfway and a sure failure apart.
+    if action.settled_by:
+        raise OutcomeUnknown(action.reason)
+    if action.partial:
+        raise RuntimeError(action.reason)
     if action.observation is None:
         raise ToolError(action.reason)
     return action.observation.payload
