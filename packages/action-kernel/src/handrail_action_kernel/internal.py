@@ -13,6 +13,7 @@ from ._cli.prune import PruneCommand as PruneCommand
 from ._cli.shell import CommandShell as CommandShell
 from ._ledger.prune import Pruning as Pruning
 from ._ledger.streams import digest_of_inputs as digest_of_inputs
+from ._store.export import SECRET_TAG as SECRET_TAG
 from ._tools.annotations import for_pydantic as for_pydantic
 from .adapters._foreign import from_langchain as from_langchain
 from .adapters._foreign import from_openai_agents as from_openai_agents

@@ -7,11 +7,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._base.json import parse
-from .._base.redaction import SHORT, hidden_texts, redact
+from .._base.redaction import REDACTED, SHORT, hidden_texts, redact
 from . import records
 from .leases import ACTIONS
 from .rows import Event
 from .transaction import Reader
+
+SECRET_TAG = "secret"
+"""A record with this tag is exported without its value."""
 
 
 def export_user(reader: Reader, user_id: str) -> dict[str, Any]:
@@ -33,6 +36,7 @@ def export_user(reader: Reader, user_id: str) -> dict[str, Any]:
 
     shown = {name: [event.to_json() for event in events] for name, events in streams.items()}
     kept = [record.to_json() for record in records.find(sql, {"user_id": user_id})]
+    kept = [each | {"value": REDACTED} if each["tag"] == SECRET_TAG else each for each in kept]
     _hide([event for events in shown.values() for event in events], "data", everywhere)
     _hide(kept, "value", everywhere)
     for name, stream in shown.items():

@@ -13,8 +13,6 @@ from handrail_action_kernel import Action, Ledger, ToolSuspended
 
 ANSWERS = "run-answer"
 """The record space of the answers to questions, by the question's id."""
-SECRET = "secret"
-"""The tag of an answer that is of a secret type, or has a part that is."""
 Kind = Literal["approval", "unknown", "question", "sign_in", "suspended"]
 
 _NEXT = {

@@ -12,11 +12,12 @@ from handrail._journal.listeners import Listeners
 from handrail._journal.reading import find_state, no_such_run
 from handrail._journal.signals import Signal, Signals
 from handrail._journal.state import RunState
-from handrail._journal.waits import ANSWERS, SECRET, ForAnswer, Pending, action_behind, pending_of, wait_of
+from handrail._journal.waits import ANSWERS, ForAnswer, Pending, action_behind, pending_of, wait_of
 from handrail._run.answers import AnswerType, as_json
 from handrail._run.closing import Closer, cancelled
 from handrail._run.questions import secrets_in_answer
 from handrail_action_kernel import Action, ConflictError, InputError, Ledger, Store
+from handrail_action_kernel.internal import SECRET_TAG
 
 
 class Runs:
@@ -86,7 +87,7 @@ class Runs:
             raise InputError("The answer does not fit the question: it has no JSON form.") from None
         if problems := AnswerType(question.schema).problems(value):
             raise InputError(f"The answer does not fit the question: {'; '.join(problems)}")
-        tag = SECRET if secrets_in_answer(value, question.schema) else None
+        tag = SECRET_TAG if secrets_in_answer(value, question.schema) else None
         try:
             await self.store.put(
                 ANSWERS, question_id, value, expected_version=0, user_id=action.user_id, tag=tag

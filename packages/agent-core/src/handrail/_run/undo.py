@@ -18,7 +18,6 @@ from handrail._run.outcomes import OVER
 from handrail._run.runs import Runs
 from handrail_action_kernel import (
     Action,
-    KeyConflictError,
     Ledger,
     OutputSchemaError,
     PhaseError,
@@ -172,19 +171,12 @@ async def _undo(member: Member, step: UndoStep, by: str, reason: str | None, dep
     action, kernel = step.action, member.kernel
     request = replace(
         await kernel.undo_request(action.id, by=by, reason=reason),
-        run_id=action.run_id,
         labels=action.labels,
         said=member.root.state.conversation.said,
     )
     runtime = Runtime(deps=await _deps(member, deps), extras=_extras(member, request))
     try:
-        try:
-            return await kernel.submit(request, runtime)
-        except KeyConflictError:
-            if step.undo is None or step.undo.phase in OVER:
-                raise
-            # The tool's undo= names another call this time. What the gate first saw stands.
-            return await kernel.advance(step.undo.id, runtime=runtime)
+        return await kernel.submit(request, runtime)
     except OutputSchemaError as error:
         return error.action
 

@@ -13,7 +13,6 @@ from handrail._connectors import vault
 from handrail._connectors.registry import ConnectorRegistry, default_registry
 from handrail._journal.reading import find_all
 from handrail._journal.sessions import SESSIONS, forget
-from handrail._journal.waits import ANSWERS, SECRET
 from handrail_action_kernel import LeaseHeldError, Query, Store
 
 _UNFINISHED = ("running", "interrupted", "waiting", "paused")
@@ -50,9 +49,6 @@ class UserData:
         """Return everything as JSON, with files in base64. Accounts are listed without their tokens."""
         data = await self._store.export_user(self._user_id)
         data["records"] = [r for r in data["records"] if r["space"] not in (vault.SPACE, FILES, CHUNKS)]
-        for record in data["records"]:
-            if (record["space"], record["tag"]) == (ANSWERS, SECRET):
-                record["value"] = "[redacted]"
         files = [
             asdict(file) | {"base64": base64.b64encode(await self.files.get(file.name)).decode()}
             for file in await self.files.list()
