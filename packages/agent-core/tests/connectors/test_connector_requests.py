@@ -1,5 +1,6 @@
 """Where a credential goes, what comes back, and what a failure means."""
 
+import asyncio
 import base64
 import json
 import threading
@@ -21,8 +22,9 @@ from handrail import (
     UserData,
     tool,
 )
+from handrail._base.files import Storage
 from handrail.testing import ScriptedModel
-from handrail_action_kernel import ActionKernel, Ledger
+from handrail_action_kernel import ActionKernel, Ledger, StoreError
 from support.relay import KEY, prompt, refusal, relay, relay_agent, use
 
 pytestmark = pytest.mark.anyio
@@ -349,3 +351,41 @@ async def test_a_read_that_fails_after_a_write_leaves_the_tool_partly_done(serve
     await refusal(agent, "pay_and_check")
     (action,) = await Ledger(agent.store).actions()
     assert (action.phase, action.partial) == ("failed", writes_first)
+
+
+async def test_a_write_whose_answer_cannot_be_stored_has_still_happened(serve, monkeypatch):
+    async def full(*_):
+        raise StoreError("The store is full.")
+
+    monkeypatch.setattr(Storage, "put", full)
+    service = serve(lambda request: (201, b"%PDF\xff", {"content-type": "application/pdf"}))
+    result = await use(relay_agent(crm(service)), "crm_write", method="POST", path="/labels")
+    assert result["status"] == 201 and "store is full" in result["note"]
+
+
+@pytest.mark.parametrize("then", ["reads beside it", "looks up a connector"])
+async def test_no_connector_error_hides_a_write_of_the_same_tool(serve, then):
+    @tool(sandbox="read", effects=["external_call"])
+    async def pay(ctx: ToolContext) -> None:
+        view = ctx.connector_registry
+        paying = view.request("bank", "POST", "/pay")
+        if then == "reads beside it":
+            _, error = await asyncio.gather(paying, view.request("bank", "GET", "/a"), return_exceptions=True)
+            raise error
+        await paying
+        view.get("crm")
+
+    paid = threading.Event()
+
+    def answer(request):
+        if request.method == "POST":
+            paid.set()
+            return 200, {}
+        paid.wait()
+        return None
+
+    service = serve(answer)
+    agent = relay_agent(ConnectorRegistry([Connector(name="bank", base_url=service.url)]), tools=[pay])
+    await refusal(agent, "pay")
+    (action,) = await Ledger(agent.store).actions()
+    assert (action.phase, action.partial) == ("failed", True)

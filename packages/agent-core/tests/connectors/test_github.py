@@ -262,3 +262,10 @@ async def test_a_search_tells_what_is_merged_and_what_is_missing(serve):
 async def test_a_next_page_that_cannot_be_followed_is_told(serve):
     service = serve(lambda request: (200, [PULL], {"link": '<ftp://127.0.0.1/pulls?page=2>; rel="next"'}))
     assert "There is more" in (await use(github(service), "github_list_pull_requests", repo="o/r"))["note"]
+
+
+@pytest.mark.parametrize("status", [302, 303])
+async def test_a_write_that_is_answered_with_a_redirect_may_have_happened(serve, status):
+    service = serve(lambda request: (status, b"", {"location": "/repos/o/r/issues/1"}))
+    result = await github(service).run(prompt("github_open_issue", repo="o/r", title="Bell"))
+    assert [item.kind for item in result.pending] == ["unknown"] and len(service.requests) == 1

@@ -15,6 +15,7 @@ from handrail._connectors import github_gaps as gaps
 from handrail._connectors.errors import ConnectorError
 from handrail._connectors.operation import Caller, Operation
 from handrail._connectors.rate_limits import RateLimited
+from handrail_action_kernel import OutcomeUnknown
 
 if TYPE_CHECKING:
     from handrail._connectors.http import Response
@@ -34,6 +35,8 @@ _PUBLISHES: tuple[Effect, ...] = ("world_state_change", "publication")
 async def _request(call: Caller, method: str, path: str, *, raw: bool = False, **options: Any) -> Response:
     headers = _HEADERS | {"accept": "application/vnd.github.raw+json"} if raw else _HEADERS
     reply = await call.request(method, path, headers=headers, **options)
+    if method != "GET" and reply.status in (302, 303):  # So a server may point to what it has just made.
+        raise OutcomeUnknown(f"{call.identity.connector!r} redirected {method} {path} ({reply.status}).")
     if not reply.ok:
         raise call.refusal(reply)
     return reply

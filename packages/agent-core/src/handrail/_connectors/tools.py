@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
+from handrail._base.files import StorageError
 from handrail._base.results import keep
 from handrail._connectors.errors import ConnectorError
 from handrail._connectors.identity import Identity
 from handrail._connectors.operation import Caller, Operation
 from handrail._connectors.view import READ_METHODS, WRITE_METHODS, ConnectorInfo, ConnectorView
+from handrail_action_kernel import StoreError
 
 if TYPE_CHECKING:
     from handrail._connectors.http import Response
@@ -66,7 +68,12 @@ async def _send(call: Caller, inputs: dict[str, Any]) -> dict[str, Any]:
     result["headers"] = {name: reply.headers[name] for name in _SHOWN_HEADERS if name in reply.headers}
     if reply.next_page:
         result["next_page"] = reply.next_page
-    return result | await _body(call, reply)
+    try:
+        return result | await _body(call, reply)
+    except (StorageError, StoreError) as error:
+        if method in READ_METHODS:
+            raise
+        return result | {"body": None, "note": f"It was carried out, but its body was not stored: {error}"}
 
 
 async def _body(call: Caller, reply: Response) -> dict[str, Any]:

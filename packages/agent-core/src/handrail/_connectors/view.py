@@ -47,7 +47,8 @@ class _Call:
     run_id: str | None = None
     own: bool = False
     """The tool is one of ours, which does nothing before its one write."""
-    wrote: bool = False
+    writes: int = 0
+    """Those that are under way or may have been carried out."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,7 +80,8 @@ class ConnectorView:
 
     def get(self, name: str) -> ConnectorInfo:
         """Describe a connector, or raise `ConnectorError`."""
-        connector = self._connector(name)
+        with self._after_any_write():
+            connector = self._connector(name)
         return ConnectorInfo(name, connector.vendor, connector.base_url, connector.description)
 
     async def identities(self) -> builtins.list[Identity]:
@@ -96,7 +98,7 @@ class ConnectorView:
                     return
                 except SignInNeeded as need:
                     rejected = need.rejected
-                await self._wait_for_sign_in(credential, rejected, at_start=True)
+                await self._wait_for_sign_in(credential, rejected, at_start=not self._call.writes)
 
     async def request(
         self,
@@ -116,18 +118,19 @@ class ConnectorView:
         A write that may or may not have been carried out raises ``OutcomeUnknown``.
         """
         body = {"json": json, "data": form, "content": content}
-        with self._after_any_write():
+        with self._after_any_write(writes=method.upper() in WRITE_METHODS):
             credential = await self._credential(connector, account_id)
             return await self._request(credential, method.upper(), path, query, headers or {}, body)
 
     @contextlib.contextmanager
-    def _after_any_write(self) -> Iterator[None]:
+    def _after_any_write(self, *, writes: bool = False) -> Iterator[None]:
         """Keep a failure from reading as if the whole tool had done nothing, and could simply run again."""
-        had_written = self._call.wrote
+        self._call.writes += writes  # From its start, as another request of the tool may fail meanwhile.
         try:
             yield
-        except ConnectorError as error:
-            if had_written:
+        except (ConnectorError, ToolSuspended) as error:
+            self._call.writes -= writes
+            if self._call.writes and isinstance(error, ConnectorError):
                 raise FailedAfterWrite(str(error)) from None
             raise
 
@@ -157,14 +160,12 @@ class ConnectorView:
             raise ConnectorError("A request has one body. Give only one of json, form and content.")
         exchange = Exchange(credential, self._registry._rate_limits, method, writes, headers, body)
         while True:
-            refused = False
             try:
                 return await exchange.run(path, query)
             except SignInNeeded as need:
-                rejected, refused = need.rejected, True
-            finally:
-                self._call.wrote |= writes and not refused
-            await self._wait_for_sign_in(credential, rejected, at_start=self._call.own)
+                rejected = need.rejected
+            at_start = self._call.own and self._call.writes == int(writes)
+            await self._wait_for_sign_in(credential, rejected, at_start=at_start)
 
     def _for_call(self, tool: Tool, run_id: str | None = None, *, own: bool = False) -> ConnectorView:
         """Return the view for one execution of ``tool``. A sign-in names ``run_id`` as waiting for it."""
@@ -215,7 +216,7 @@ class ConnectorView:
     ) -> None:
         """Suspend the tool if it can start again, and else fail it. Return if the user has just signed in."""
         call, slot = self._call, credential.slot
-        can_restart = (at_start and not call.wrote) or (call.tool is not None and call.tool.idempotent)
+        can_restart = at_start or (call.tool is not None and call.tool.idempotent)
         url, token = await credential.start_sign_in(call.run_id if can_restart else None)
         if token is not None and token != rejected:
             return
