@@ -9,7 +9,7 @@ from email.utils import formatdate
 import openai
 import pytest
 
-from handrail import Agent, ApiKey, ConfigurationError, Connector, ProviderError
+from handrail import Agent, ApiKey, ConfigurationError, Connector, Fallback, ProviderError
 from support.desk import Desk
 from support.provider import claude, events, failure, output, response, says
 
@@ -334,3 +334,83 @@ async def test_a_turn_that_claude_refused_is_left_out_from_then_on(agent, provid
     for message in ("First", "Forbidden", "Third"):
         await talker.run(message, session_id="s")
     assert [word in str(provider.last) for word in ("First", "Forbidden", "Third")] == [True, False, True]
+
+
+SAID = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "ok"}]}
+SEALED = output({"type": "reasoning", "id": "rs_1", "encrypted_content": "opaque"}, SAID)
+
+
+@pytest.mark.parametrize(
+    ("api", "reasoned", "complaint"),
+    [
+        ("responses", SEALED, failure("The encrypted content for item rs_1 could not be verified.")),
+        ("responses", SEALED, failure("Item with id 'rs_1' not found. Items are not persisted.", 404)),
+        ("chat", says(reasoning_details=[{"data": "opaque"}]), failure("Corrupted thought signature.")),
+        (
+            "chat",
+            says(reasoning_content="opaque"),
+            failure("property 'messages.1.assistant.reasoning_content' is unsupported"),
+        ),
+        (
+            "messages",
+            claude({"type": "redacted_thinking", "data": "opaque"}, {"type": "text", "text": "ok"}),
+            failure("Invalid `data` in `redacted_thinking` block"),
+        ),
+    ],
+)
+async def test_reasoning_that_is_refused_does_not_end_the_session(api, reasoned, complaint, agent, provider):
+    provider.plays(reasoned, complaint, reasoned)
+    talker = agent(api=api)
+    for message in ("First", "Second"):
+        assert (await talker.run(message, session_id="s")).text == "ok"
+    assert ["opaque" in str(sent.body) for sent in provider.sent] == [False, True, False]
+
+
+async def test_a_model_that_does_not_reason_is_not_asked_for_its_reasoning(agent, provider):
+    provider.plays(failure("Encrypted content is not supported with this model."), output(SAID))
+    assert (await agent("openai", "gpt-4o", api="responses").run("Go")).text == "ok"
+    assert "include" not in provider.last
+
+
+async def test_one_servers_reasoning_does_not_go_to_another(provider):
+    provider.plays(says(reasoning_content="opaque"), failure("Down", 503), says())
+    here, there = (Connector(base_url=f"{provider.url}/{name}") for name in ("here", "there"))
+    talker = Agent.create(model=Fallback((here, "a"), (there, "b")), settings={"max_retries": 0})
+    for message in ("First", "Second"):
+        await talker.run(message, session_id="s")
+    assert ["opaque" in str(sent.body) for sent in provider.sent] == [False, True, False]
+
+
+@pytest.mark.parametrize(("model", "enforced"), [("claude-haiku-4-5", True), ("qwen3", False)])
+async def test_only_claude_is_held_to_an_answers_schema_beside_tools(model, enforced, provider):
+    provider.plays(claude({"type": "text", "text": '{"value": 7}'}))
+    connector = Connector(vendor="anthropic", base_url=provider.url)
+    await Agent.create(connector=connector, model=model, tools=[Desk().lookup], returns=int).run("Go")
+    assert ("output_config" in provider.last, "schema" in str(provider.last.get("system"))) == (
+        enforced,
+        not enforced,
+    )
+
+
+async def test_an_answers_schema_that_messages_refuses_goes_into_the_instructions(provider):
+    refusal = failure("output_config: Extra inputs are not permitted")
+    provider.plays(refusal, claude({"type": "text", "text": '{"value": 7}'}))
+    connector = Connector(vendor="anthropic", base_url=provider.url)
+    assert (
+        await Agent.create(connector=connector, model="claude-haiku-4-5", returns=int).run("Go")
+    ).output == 7
+    assert "output_config" not in provider.last and "schema" in str(provider.last["system"])
+
+
+async def test_a_key_in_the_address_is_kept_out_of_errors(agent, provider):
+    provider.plays(
+        failure("Cannot POST /chat/completions?api-version=1&key=in%2Bthe-query (in+the-query)", 404)
+    )
+    with pytest.raises(ProviderError, match=r"api-version=1&key=\*\*\* \(\*\*\*\)"):
+        await agent(base_url=f"{provider.url}?api-version=1&key=in%2Bthe-query").run("Go")
+
+
+async def test_a_key_in_a_header_follows_no_redirect(agent, provider):
+    provider.plays(response("", 307) | {"headers": {"location": "/new"}}, says())
+    with pytest.raises(ProviderError, match="307"):
+        await agent(headers={"X-Gateway-Key": "gateway-secret"}).run("Go")

@@ -18,6 +18,7 @@ _ONLY_IN_CHAT = {
     *("presence_penalty", "response_format", "seed", "stop", "web_search_options"),
 }
 _POINTS_TO_RESPONSES = re.compile(r"v1/responses|responses api", re.IGNORECASE)
+_NOT_THE_PATH = re.compile(r"model|\bitem\b", re.IGNORECASE)  # What else a server may fail to find.
 
 
 def sdk_of(client: object) -> str | None:
@@ -46,7 +47,7 @@ def other_api(connector: Connector, api: Api, failure: Failure) -> Api | None:
         return None
     if api == "chat" and failure.status in (400, 404) and _POINTS_TO_RESPONSES.search(failure.message):
         return "responses"
-    if api == "responses" and failure.status in (404, 405, 501) and "model" not in failure.message.lower():
+    if api == "responses" and failure.status in (404, 405, 501) and not _NOT_THE_PATH.search(failure.message):
         return "chat"
     return None
 

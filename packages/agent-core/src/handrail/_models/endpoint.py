@@ -12,7 +12,7 @@ import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import anyio
 
@@ -37,6 +37,7 @@ _TIMEOUT = 600
 _LINGER = 1  # Seconds for a server to end its response after the last event.
 _RETRIES = 2
 _API_PATH = re.compile(r"/(chat/completions|responses|v1/messages)$")
+_CREDENTIAL = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 # The SDKs describe the machine in these headers, and each one adds to the cost of every request.
 _TELEMETRY = [
     f"X-Stainless-{name}"
@@ -186,12 +187,10 @@ class Endpoint:
         """Return the failure as an error that is safe to show and to store."""
         address = urlsplit(self.url)
         said = failure.message
-        credentials = [
-            value.rpartition(" ")[2]
-            for name, value in self._connector.headers.items()
-            if re.search(r"auth|key|token|secret|cookie", name, re.IGNORECASE)
-        ]
-        for secret in filter(None, (self._key, address.password, *credentials)):
+        named = [*self._connector.headers.items(), *(p.partition("=")[::2] for p in address.query.split("&"))]
+        credentials = [value.rpartition(" ")[2] for name, value in named if _CREDENTIAL.search(name)]
+        credentials.append(address.password or "")
+        for secret in filter(None, (self._key, *credentials, *map(unquote, credentials))):
             # A stand-in such as "x" or "ollama" is no secret, and is part of many words.
             said = re.sub(re.escape(secret) if len(secret) > 7 else rf"\b{re.escape(secret)}\b", "***", said)
         said = " ".join("".join(c if c.isprintable() else " " for c in said).split())[:_LONGEST_MESSAGE]
@@ -276,7 +275,9 @@ class Endpoint:
         from handrail._models.transport import CONNECT_SECONDS, DirectClient, Transport
 
         # A redirect would carry along a key that is in any header but Authorization.
-        follows = self._sdk_name == "openai" and not isinstance(self._connector.auth, ApiKey)
+        own = [name for name in self._connector.headers if name.lower() != "authorization"]
+        carries_key = isinstance(self._connector.auth, ApiKey) or any(map(_CREDENTIAL.search, own))
+        follows = self._sdk_name == "openai" and not carries_key
         certificates = functools.partial(_certificates, *map(os.getenv, ("SSL_CERT_FILE", "SSL_CERT_DIR")))
         if self._connector.vendor == "local" or not getproxies():
             return DirectClient(Transport(certificates), follow_redirects=follows)

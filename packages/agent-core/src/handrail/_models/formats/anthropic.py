@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -73,6 +74,8 @@ class AnthropicMessages(Format):
     def __init__(self, connector: Connector, model: str, settings: Settings) -> None:
         super().__init__(connector, model, settings)
         self.max_tokens = settings.max_tokens or _default_limit(model, settings.body.get("thinking"))
+        if "claude" in model or connector.client is not None:  # Servers of other models speak Messages too.
+            self.vendor = replace(self.vendor, output_format="always")
 
     def give_up(self, complaint: str, request: ModelRequest) -> bool:
         if self.settings.max_tokens is None and (stated := _STATED_LIMIT.search(complaint)):
@@ -81,7 +84,7 @@ class AnthropicMessages(Format):
         return super().give_up(complaint, request)
 
     def enforces_output(self, toolbox: WireTools) -> bool:
-        return toolbox.output is not None and toolbox.output.strict
+        return toolbox.output is not None and toolbox.output.strict and super().enforces_output(toolbox)
 
     @property
     def _cache_mark(self) -> Json:
@@ -124,7 +127,7 @@ class AnthropicMessages(Format):
             ]
             # With a mark of their own, the tools stay cached when the instructions change.
             fields["tools"][-1] |= self._cache_mark
-        if toolbox.output and toolbox.output.strict:
+        if toolbox.output and self.enforces_output(toolbox):
             fields["output_config"] = {"format": {"type": "json_schema", "schema": toolbox.output.schema}}
         return fields
 

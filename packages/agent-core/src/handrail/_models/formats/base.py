@@ -41,7 +41,14 @@ CUT_OFF = "the stream ended before the reply did. Try again."
 
 as_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _OPENAI_MODEL = re.compile(r"gpt-(?!oss)|o\d|chatgpt|codex|ft:")
-_FORMAT_REFUSED = re.compile(r"response_format|json_schema|json mode|text\.format", re.IGNORECASE)
+_FORMAT_REFUSED = re.compile(
+    r"response_format|json_schema|json mode|text\.format|output_config(?!\.effort)|output.format",
+    re.IGNORECASE,
+)
+_REASONING_REFUSED = re.compile(
+    r"signature|encrypted.content|redacted_thinking|\brs_\w|assistant\.reasoning|'reasoning\w*' is unsupported",
+    re.IGNORECASE,
+)
 _STRICT_REFUSED = re.compile(r"\bstrict\b|grammar|schema is too complex|invalid schema", re.IGNORECASE)
 
 
@@ -129,6 +136,7 @@ class Format(ABC):
         self.model = model
         self.settings = settings
         self._origin = f"{connector.vendor}{self.path}"
+        self._server = _server_of(connector)
         self._usable_id = re.compile(self.call_ids or self.vendor.call_ids).fullmatch
         self._toolbox: WireTools | None = None
         self._instructions = "", b""
@@ -142,7 +150,7 @@ class Format(ABC):
 
     def _set_strict(self, strict: bool) -> None:
         self._strict = strict
-        self._cache_key = f"{type(self).__name__} {self._origin} {strict}"
+        self._cache_key = f"{type(self).__name__} {self._origin} {self._server} {strict}"
 
     @abstractmethod
     def reader(self, request: ModelRequest, on_text: OnText) -> Reader: ...
@@ -223,7 +231,8 @@ class Format(ABC):
 
     def _echo(self, reply: Reply) -> Json:
         """What one provider needs back means nothing to another, which may refuse it."""
-        return reply.echo if reply.echo and reply.echo.get("from") == self._origin else {}
+        echo = reply.echo or {}
+        return echo if echo.get("from") == self._origin and echo.get("at") in (None, self._server) else {}
 
     def is_bound(self, messages: Sequence[Message]) -> bool:
         """Say whether the history holds reasoning that is signed together with all that came before it."""
@@ -247,7 +256,8 @@ class Format(ABC):
     def reply(self, turn: Turn, request: ModelRequest, toolbox: WireTools, *, cost: float | None) -> Reply:
         stop, calls, output, echo = turn.stop, list[ToolCall](), None, None
         if stop not in ("length", "refusal"):
-            echo = {"from": self._origin, **turn.echo} if turn.echo else None
+            if turn.echo:
+                echo = {"from": self._origin, **turn.echo} | ({"at": self._server} if self._server else {})
             if turn.calls:
                 history = (*request.examples, *request.messages)
                 taken = {call.id for m in history if type(m) is Reply for call in m.calls}
@@ -277,18 +287,23 @@ class Format(ABC):
 
     def adapt(self, failure: Failure, request: ModelRequest) -> bool:
         """Give up what the provider has just refused, if a request can do without it, and say so."""
-        if failure.status not in (400, 422) or failure.is_overflow:
+        if failure.status not in (400, 404, 422) or failure.is_overflow:
             return False
-        if "signature" in failure.message and self.is_bound(request.messages):
-            # New tools or a compacted history have broken the binding. The turns still hold without it.
-            for message in request.messages:
-                self._encode(message, self.toolbox(request), with_echo=False)
-            return True
-        if not self.give_up(failure.message, request):
-            return False
+        dropped = bool(_REASONING_REFUSED.search(failure.message)) and self._drop_reasoning(request)
+        if failure.status == 404 or not self.give_up(failure.message, request):
+            return dropped
         self._toolbox = None
         self.revision += 1
         return True
+
+    def _drop_reasoning(self, request: ModelRequest) -> bool:
+        """Encode the history without its reasoning, and say whether that changed it.
+
+        Another model or account wrote it, or an edit has broken its signature. The turns hold without it.
+        """
+        toolbox = self.toolbox(request)
+        before = self.encoded_history(request.messages, toolbox)
+        return before != [self._encode(message, toolbox, with_echo=False) for message in request.messages]
 
     def give_up(self, complaint: str, request: ModelRequest) -> bool:
         """Change for good the part of each request that a complaint is about, if there is one."""
@@ -305,6 +320,14 @@ class Format(ABC):
         else:
             return False
         return True
+
+
+def _server_of(connector: Connector) -> str:
+    """Tell apart the servers of no named vendor. An address may hold a key, so only its digest is kept."""
+    if connector.vendor != "openai-compatible":
+        return ""
+    address = str(connector.base_url or getattr(connector.client, "base_url", ""))
+    return digest(address.rpartition("@")[2].partition("?")[0].rstrip("/"))
 
 
 def _own_call(call: ToolCall, taken: set[str], toolbox: WireTools) -> ToolCall:

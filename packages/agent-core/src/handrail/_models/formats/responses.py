@@ -33,6 +33,13 @@ class Responses(Format):
     api = "responses"
     path = "/responses"
     call_ids = r".{1,64}"
+    _asks_for_reasoning = True
+
+    def give_up(self, complaint: str, request: ModelRequest) -> bool:
+        if self._asks_for_reasoning and "encrypted content is not supported" in complaint.lower():
+            self._asks_for_reasoning = False
+            return True
+        return super().give_up(complaint, request)
 
     def reader(self, request: ModelRequest, on_text: OnText) -> Reader:
         return _ResponseReader(on_text)
@@ -48,7 +55,7 @@ class Responses(Format):
     def fields(self, toolbox: WireTools) -> Json:
         fields: Json = {
             "store": False,
-            "include": ["reasoning.encrypted_content"],
+            "include": ["reasoning.encrypted_content"] if self._asks_for_reasoning else None,
             "max_output_tokens": self.max_tokens,
             "tools": [_declare("function", tool, parameters=tool.schema) for tool in toolbox.tools] or None,
         }
