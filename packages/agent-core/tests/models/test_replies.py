@@ -328,3 +328,46 @@ async def test_an_answers_schema_does_not_shut_out_tools(vendor, api, model, enf
         True,
     ]
     assert ("fitting this schema" in str(provider.sent[0].body)) != enforced
+
+
+def written(api, text, stream):
+    """A response that holds only this text, in a format other than Chat Completions."""
+    if api == "responses":
+        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+        pieces = [{"type": "response.output_text.delta", "delta": each} for each in text]
+        last = {"type": "response.completed", "response": {"output": [item]}}
+        return events(*pieces, last) if stream else output(item)
+    first = {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
+    pieces = [
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": each}}
+        for each in text
+    ]
+    last = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}}
+    return events(first, *pieces, last) if stream else claude({"type": "text", "text": text})
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", ["responses", "messages"])
+@pytest.mark.parametrize(
+    ("text", "answer"), [("<think>Hm.</think> Hi.", "Hi."), ("<think>Hm.", "<think>Hm.")]
+)
+async def test_thoughts_in_the_text_are_no_answer_in_any_format(text, answer, api, stream, agent, provider):
+    provider.plays(written(api, text, stream))
+    talker = agent(api=api)
+    assert await streamed(talker) == answer
+    for message in ("First", "Second"):
+        assert (await talker.run(message, session_id="s")).text == answer
+    assert text in str(provider.last)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", ["responses", "messages"])
+@pytest.mark.parametrize("text", ["<tool_call>{}</tool_call>", "<think><tool_call>{}</tool_call></think>"])
+async def test_a_call_left_as_text_is_no_answer_in_any_format(text, api, stream, agent, provider):
+    provider.plays(written(api, text, stream), written(api, "ok", stream))
+    assert (await agent(api=api).run("Go")).text == "ok"
+
+
+async def test_a_response_with_no_status_and_no_output_is_no_empty_success(agent, provider):
+    provider.plays(output(status=None), written("responses", "ok", stream=False))
+    assert (await agent(api="responses").run("Go")).text == "ok"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -92,7 +92,7 @@ class AnthropicMessages(Format):
         return {"cache_control": control} if control else {}
 
     def reader(self, request: ModelRequest, on_text: OnText) -> Reader:
-        return _MessageReader(on_text)
+        return _MessageReader(on_text, self.toolbox(request).by_wire_name)
 
     def encode(self, request: ModelRequest, toolbox: WireTools, *, stream: bool) -> bytes:
         messages = [*request.examples, *_without_refused_turns(request.messages)]
@@ -215,8 +215,8 @@ def _source(url: str) -> Json:
 
 
 class _MessageReader(Reader):
-    def __init__(self, on_text: OnText) -> None:
-        super().__init__(on_text)
+    def __init__(self, on_text: OnText, tool_names: Container[str]) -> None:
+        super().__init__(on_text, tool_names)
         self._message: Json = {}
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
@@ -224,7 +224,7 @@ class _MessageReader(Reader):
     def whole(self, response: Json) -> Turn:
         turn = _turn(response, response["content"])
         self.tell(turn.text)
-        return turn
+        return self.checked(turn, response["content"])
 
     def feed(self, event: Json) -> bool:
         kind = event.get("type")
@@ -232,10 +232,10 @@ class _MessageReader(Reader):
             self._message = event["message"]
         elif kind == "content_block_start":
             self._blocks[event["index"]] = event["content_block"]
-            self.tell(event["content_block"].get("text", ""))
+            self.tell_answer(event["content_block"].get("text", ""))
         elif kind == "content_block_delta" and (name := _DELTA_FIELDS.get(event["delta"]["type"])):
             self._pieces.setdefault((event["index"], name), []).append(event["delta"][name])
-            self.tell(event["delta"].get("text", ""))
+            self.tell_answer(event["delta"].get("text", ""))
         elif kind == "message_delta":
             counts = {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
             self._message.update(event["delta"], usage=(self._message.get("usage") or {}) | counts)
@@ -252,7 +252,8 @@ class _MessageReader(Reader):
             elif text:
                 arguments = read_arguments(text)
                 block["input"] = text if arguments is None else arguments
-        return _turn(self._message, list(self._blocks.values()))
+        blocks = list(self._blocks.values())
+        return self.checked(_turn(self._message, blocks), blocks)
 
 
 def _turn(message: Json, blocks: list[Json]) -> Turn:
@@ -285,7 +286,10 @@ def _turn(message: Json, blocks: list[Json]) -> Turn:
     if turn.stop == "refusal" and not turn.text:
         turn.text = (message.get("stop_details") or {}).get("explanation") or ""
     kinds = {block["type"] for block in blocks}
-    if kinds - {"text", "tool_use"} and (turn.text.strip() or turn.calls or turn.stop == "pause"):
+    has_thought = turn.drop_thoughts(is_parsed="thinking" in kinds)
+    if (has_thought or kinds - {"text", "tool_use"}) and (
+        turn.text.strip() or turn.calls or turn.stop == "pause"
+    ):
         turn.echo = {"blocks": [_as_input(b) for b in blocks if b["type"] != "text" or b["text"].strip()]}
         if kinds & {"thinking", "redacted_thinking"}:
             turn.echo["bound"] = True

@@ -7,7 +7,7 @@ import json
 import re
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
@@ -25,6 +25,7 @@ from handrail._base.messages import (
 from handrail._connectors.connector import Connector
 from handrail._models.failures import Failure
 from handrail._models.formats.lenient import fit, read, read_answer, read_arguments
+from handrail._models.formats.thoughts import Thoughts
 from handrail._models.formats.tool_choice import released, with_wire_names
 from handrail._models.formats.wire_tools import WireTool, WireTools, digest, wire_name
 from handrail._models.prices import Billing
@@ -49,6 +50,10 @@ _REASONING_REFUSED = re.compile(
     r"signature|encrypted.content|redacted_thinking|\brs_\w|assistant\.reasoning|'reasoning\w*' is unsupported",
     re.IGNORECASE,
 )
+_CALL_MARKUP = re.compile(
+    r"<(\w+:)?tool_call>|<function=|<[|\uff5c](tool.call|DSML|python_tag)|\[TOOL_CALLS\]"
+)
+_ENDS_WITH_CALL = re.compile(r"(</(\w+:)?tool_call>|</function>|tool.calls.(section.)?end[|\uff5c]>)\s*\Z")
 _STRICT_REFUSED = re.compile(r"\bstrict\b|grammar|schema is too complex|invalid schema", re.IGNORECASE)
 
 
@@ -95,12 +100,24 @@ class Turn:
     failure: Failure | None = None
     """Why the reply must be thrown away, though it is paid for."""
 
+    def drop_thoughts(self, *, is_parsed: bool) -> bool:
+        """Take a think block out of the text, and say whether there was one.
+
+        ``is_parsed`` says that the server gave the model's reasoning apart from the text.
+        """
+        thoughts, written = Thoughts(), self.text
+        answer = thoughts.answer_in(written) + ("" if self.stop == "length" else thoughts.unclosed())
+        self.text = answer if is_parsed else thoughts.without_unopened(answer)
+        return self.text != written
+
 
 class Reader(ABC):
     """Reads one response: ``whole``, or ``feed`` for each event and then ``finish``."""
 
-    def __init__(self, on_text: OnText) -> None:
+    def __init__(self, on_text: OnText, tool_names: Container[str] = ()) -> None:
         self._on_text = on_text
+        self._tool_names = tool_names
+        self._thoughts = Thoughts()
         self.is_telling = False
         """True while the listener runs, so that its faults are not taken for the provider's."""
         self.is_done = False
@@ -111,6 +128,28 @@ class Reader(ABC):
             self.is_telling = True
             self._on_text(text)
             self.is_telling = False
+
+    def tell_answer(self, piece: str) -> None:
+        """Tell the part of a piece that is not in a think block."""
+        self.tell(self._thoughts.answer_in(piece))
+
+    def checked(self, turn: Turn, parts: list[Json]) -> Turn:
+        """Tell what ``tell_answer`` still holds back, and look for a stray call in the turn's ``parts``."""
+        if turn.stop != "length":
+            self.tell(self._thoughts.unclosed())
+        if turn.stop == "end" and turn.failure is None and (fault := self.stray_call(turn, parts)):
+            turn.failure = discarded(fault)
+        return turn
+
+    def stray_call(self, turn: Turn, thoughts: list[Any]) -> str | None:
+        """Return where the server has left a call that it did not parse, if it has."""
+        if turn.calls:
+            return None
+        if self._tool_names and _is_call(turn.text):
+            return "a call as text; switch on the server's tool parser, or use tool_calling='constrained'"
+        if not turn.text.strip() and _CALL_MARKUP.search(as_text(thoughts)):
+            return "a call inside the model's thinking"
+        return None
 
     @abstractmethod
     def whole(self, response: Json) -> Turn: ...
@@ -320,6 +359,12 @@ class Format(ABC):
         else:
             return False
         return True
+
+
+def _is_call(text: str) -> bool:
+    """Say whether text is a call in a chat template's markup, alone or after a few words."""
+    start = _CALL_MARKUP.search(text)
+    return start is not None and (not text[: start.start()].strip() or bool(_ENDS_WITH_CALL.search(text)))
 
 
 def _server_of(connector: Connector) -> str:

@@ -11,7 +11,6 @@ from handrail._base.messages import ToolCall, Usage
 from handrail._models.failures import Failure
 from handrail._models.formats.base import CUT_OFF, Json, OnText, Reader, Stop, Turn, as_text, discarded
 from handrail._models.formats.lenient import read
-from handrail._models.formats.thoughts import Thoughts
 from handrail._models.prices import billing_of
 
 # Gateways pass on the words of the provider behind them.
@@ -23,10 +22,6 @@ _REFUSED = re.compile(
 )
 _MALFORMED = re.compile(r"malformed|function_call_filter|unexpected_tool|too_many_tool|schema_enforcement")
 _FAILED = re.compile(r"error|insufficient|abort|cancel|time_?out|repetition|missing|window_exceeded|other")
-_CALL_MARKUP = re.compile(
-    r"<(\w+:)?tool_call>|<function=|<[|\uff5c](tool.call|DSML|python_tag)|\[TOOL_CALLS\]"
-)
-_ENDS_WITH_CALL = re.compile(r"(</(\w+:)?tool_call>|</function>|tool.calls.(section.)?end[|\uff5c]>)\s*\Z")
 _REASONING = ("reasoning_content", "reasoning")
 
 
@@ -67,9 +62,7 @@ class _Call:
 
 class ChatReader(Reader):
     def __init__(self, on_text: OnText, tool_names: Container[str] = ()) -> None:
-        super().__init__(on_text)
-        self._tool_names = tool_names
-        self._thoughts = Thoughts()
+        super().__init__(on_text, tool_names)
         self._text: list[str] = []
         self._calls: list[_Call] = []
         self._open: dict[int | None, _Call] = {}
@@ -220,15 +213,9 @@ class ChatReader(Reader):
                 return reason
             if reason in _CALLED and not turn.calls:
                 return f"{reason}, with no call"
-        if self._tool_names and not turn.calls and _is_call(turn.text):
-            return "a call as text; switch on the server's tool parser, or use tool_calling='constrained'"
         if is_empty and not self._reasons:
             return "no content and no stop reason"
-        if is_empty:
-            thought = self._thoughts.block + "".join("".join(pieces) for pieces in self._reasoning.values())
-            if _CALL_MARKUP.search(thought):
-                return "a call inside the model's thinking"
-        return None
+        return self.stray_call(turn, [self._thoughts.block, *map("".join, self._reasoning.values())])
 
     def _echo(self) -> Json:
         message: Json = {name: "".join(pieces) for name, pieces in self._reasoning.items()} | self._extra
@@ -244,12 +231,6 @@ class ChatReader(Reader):
         if thought := "".join(part.get("text", "") for part in self._thinking):
             echo["thinking"] = [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}]
         return echo
-
-
-def _is_call(text: str) -> bool:
-    """Say whether text is a call in a chat template's markup, alone or after a few words."""
-    start = _CALL_MARKUP.search(text)
-    return start is not None and (not text[: start.start()].strip() or bool(_ENDS_WITH_CALL.search(text)))
 
 
 def _usage(usage: Json) -> Usage:

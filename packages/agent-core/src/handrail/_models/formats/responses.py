@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from handrail._base.messages import File, Image, ModelRequest, Reply, ToolCall, ToolResult, Usage, UserMessage
 from handrail._models.failures import Failure
@@ -16,6 +16,7 @@ from handrail._models.formats.base import (
     Turn,
     as_text,
     data_url,
+    discarded,
     dump,
     with_text_files,
 )
@@ -42,7 +43,7 @@ class Responses(Format):
         return super().give_up(complaint, request)
 
     def reader(self, request: ModelRequest, on_text: OnText) -> Reader:
-        return _ResponseReader(on_text)
+        return _ResponseReader(on_text, self.toolbox(request).by_wire_name)
 
     def encode(self, request: ModelRequest, toolbox: WireTools, *, stream: bool) -> bytes:
         return b'{%b%b%b,"input":[%b]}' % (
@@ -122,20 +123,20 @@ def _content(text: str, images: Sequence[Image], files: Sequence[File] = ()) -> 
 
 
 class _ResponseReader(Reader):
-    def __init__(self, on_text: OnText) -> None:
-        super().__init__(on_text)
+    def __init__(self, on_text: OnText, tool_names: Container[str]) -> None:
+        super().__init__(on_text, tool_names)
         self._items: dict[int, Json] = {}
         self._response: Json | None = None
 
     def whole(self, response: Json) -> Turn:
         turn = _turn(response, response["output"])
         self.tell(turn.text)
-        return turn
+        return self.checked(turn, response["output"])
 
     def feed(self, event: Json) -> bool:
         kind = event.get("type")
         if kind in ("response.output_text.delta", "response.refusal.delta"):
-            self.tell(event["delta"])
+            self.tell_answer(event["delta"])
         elif kind == "response.output_item.done":
             self._items[event.get("output_index", len(self._items))] = event["item"]
         elif kind in _LAST_EVENTS:
@@ -148,7 +149,8 @@ class _ResponseReader(Reader):
             raise Failure(CUT_OFF, passing=True)
         # The reasoning to send back is that of each item's own event; the summary's may differ from it.
         items = dict(enumerate(self._response.get("output") or ())) | self._items
-        return _turn(self._response, [items[index] for index in sorted(items)])
+        ordered = [items[index] for index in sorted(items)]
+        return self.checked(_turn(self._response, ordered), ordered)
 
 
 def _turn(response: Json, items: list[Json]) -> Turn:
@@ -183,8 +185,12 @@ def _turn(response: Json, items: list[Json]) -> Turn:
     if status == "incomplete":
         filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
         turn.stop = "refusal" if filtered else "length"
+    if not (items or response.get("status")):
+        turn.failure = discarded("no content and no stop reason")
+    has_reasoning = any(item["type"] == "reasoning" for item in items)
+    has_thought = turn.drop_thoughts(is_parsed=has_reasoning) or has_reasoning
     # Reasoning is refused without the very item that followed it, so the turn goes back whole.
-    if any(item["type"] == "reasoning" or item.get("phase") for item in items) and (turn.text or turn.calls):
+    if (has_thought or any(item.get("phase") for item in items)) and (turn.text or turn.calls):
         turn.echo = {"items": [_as_input(item) for item in items]}
     return turn
 
