@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from handrail import Agent, Connector, Limits
+from handrail import Agent, Connector, Fallback, Limits
 from handrail._base.messages import Usage
 from handrail._models.prices import cost, recorded_cost
 from support.desk import Desk
@@ -82,6 +82,20 @@ async def test_the_tier_that_served_counts_not_the_one_asked_for(agent, provider
 async def test_a_reply_that_is_thrown_away_is_paid_for(agent, provider):
     provider.plays(chat(finish="malformed_function_call"), chat())
     assert await cost_of(agent("openai", "gpt-5")) == pytest.approx(0.25)
+
+
+async def test_a_reply_that_is_thrown_away_is_paid_for_after_a_fallback(agent, provider):
+    provider.plays(chat(finish="malformed_function_call"), chat())
+    made = agent("openai", Fallback("gpt-5", "gpt-5-mini"), settings={"max_retries": 0})
+    assert [await cost_of(made), await cost_of(made)] == pytest.approx([0.125 + 0.025, 0.125])
+
+
+async def test_a_reply_that_outgrew_the_window_is_paid_for_after_the_compaction(agent, provider):
+    provider.plays(chat(), chat(finish="model_context_window_exceeded"), chat())
+    made = agent("openai", "gpt-5")
+    for message in ("word " * 2000, "More"):
+        result = await made.run(message, session_id="s")
+    assert made.get_metrics(result.run_id).cost == pytest.approx(0.25)
 
 
 async def test_a_later_price_changes_no_recorded_cost(agent, provider, monkeypatch):

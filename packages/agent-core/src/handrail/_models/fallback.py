@@ -9,7 +9,7 @@ from typing import Any
 from handrail._base.errors import ConfigurationError, ContextOverflowError, ProviderError
 from handrail._base.messages import Message, Model, ModelRequest, Reply
 from handrail._connectors.connector import Connector
-from handrail._models.prices import attributed
+from handrail._models.prices import attributed, with_discarded
 from handrail._models.retries import Retelling
 
 log = logging.getLogger("handrail.models")
@@ -68,7 +68,7 @@ class FallbackModel:
                 if listener:
                     listener.start_again()
             else:
-                return attributed(reply, model)
+                return with_discarded(attributed(reply, model), request.run_id)
         raise self._joined(errors)
 
     def _joined(self, errors: list[ProviderError]) -> ProviderError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -13,6 +14,8 @@ from handrail._base.messages import Model, Reply, Usage
 from handrail._models.vendors import VENDORS
 
 _BEDROCK_NAME = re.compile(r"(?:[a-z-]+\.)?anthropic\.(.+?)(?:-v\d+(?::\d+)?)?")
+# It outlives a model call that fails, since a fallback or a compaction makes another for the same step.
+_DISCARDED: ContextVar[tuple[str, float] | None] = ContextVar("handrail_discarded", default=None)
 
 
 @dataclass
@@ -84,6 +87,26 @@ def attributed(reply: Reply, model: Model) -> Reply:
     vendor, name = reply.vendor or model.vendor, reply.model or model.name
     price = cost(vendor, name, reply.usage) if reply.cost is None else reply.cost
     return replace(reply, model=name, vendor=vendor, cost=price)
+
+
+def note_discarded(run_id: str, price: float) -> None:
+    """Keep the price of a reply that is of no use, for the run's next one that is."""
+    _DISCARDED.set((run_id, price + _take_discarded(run_id)))
+
+
+def with_discarded(reply: Reply, run_id: str) -> Reply:
+    """Return a reply whose cost includes that of the run's tries that were thrown away before it."""
+    if reply.cost is None or not (discarded := _take_discarded(run_id)):
+        return reply
+    return replace(reply, cost=reply.cost + discarded)
+
+
+def _take_discarded(run_id: str) -> float:
+    held = _DISCARDED.get()
+    if held is None or held[0] != run_id:
+        return 0
+    _DISCARDED.set(None)
+    return held[1]
 
 
 def recorded_cost(reply: Mapping[str, Any], at: datetime) -> float | None:

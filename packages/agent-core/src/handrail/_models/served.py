@@ -20,7 +20,7 @@ from handrail._models.formats.base import Format, OnText, Turn
 from handrail._models.formats.chat import ChatCompletions
 from handrail._models.formats.constrained import Constrained
 from handrail._models.formats.responses import Responses
-from handrail._models.prices import cost
+from handrail._models.prices import cost, note_discarded, with_discarded
 from handrail._models.retries import Retelling, wait_after
 from handrail._models.settings import Settings
 from handrail._tracing import exchanges as traces
@@ -58,7 +58,6 @@ class ServedModel:
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None] | None = None) -> Reply:
         listener = Retelling(on_text) if on_text else None
         retries = adaptations = 0
-        discarded = 0.0  # A reply that is of no use is paid for all the same.
         while True:
             form, started = self._format, datetime.now(UTC)
             toolbox, revision = form.toolbox(request), form.revision
@@ -69,9 +68,9 @@ class ServedModel:
             else:
                 price = self._price(turn, started)
                 if turn.failure is None:
-                    total = None if price is None else price + discarded
-                    return form.reply(turn, request, toolbox, cost=total)
-                failure, discarded = turn.failure, discarded + (price or 0)
+                    return with_discarded(form.reply(turn, request, toolbox, cost=price), request.run_id)
+                failure = turn.failure
+                note_discarded(request.run_id, price or 0)
             if listener:
                 listener.start_again()
             # The error is made out here, so that the SDK's, which holds the key, is not chained to it.
