@@ -129,6 +129,15 @@ def test_a_chat_span_describes_the_exchange_that_answered(exporter, provider):
     assert "secret" not in chat.to_json() + run.to_json()
 
 
+def test_a_chat_span_keeps_nothing_of_a_model_that_failed(exporter, provider):
+    provider.plays(failure("No such model", 404))
+    gone = Connector(vendor="anthropic", base_url=provider.url), "gone"
+    Agent.create(model=Fallback(gone, ScriptedModel(["Hello."]))).run_sync("Hi")
+    chat, _ = exporter.get_finished_spans()
+    assert (chat.name, chat.attributes["gen_ai.provider.name"]) == ("chat scripted", "scripted")
+    assert not {"server.address", "gen_ai.request.max_tokens"} & set(chat.attributes)
+
+
 @pytest.mark.parametrize("approved", [True, False])
 def test_tracing_alters_no_decision(approved, exporter):
     desk = Desk()

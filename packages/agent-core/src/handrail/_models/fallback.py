@@ -11,6 +11,7 @@ from handrail._base.messages import Message, Model, ModelRequest, Reply
 from handrail._connectors.connector import Connector
 from handrail._models.prices import attributed, with_discarded
 from handrail._models.retries import Retelling
+from handrail._tracing import exchanges as traces
 
 log = logging.getLogger("handrail.models")
 
@@ -58,6 +59,7 @@ class FallbackModel:
         listener = Retelling(on_text) if on_text else None
         errors: list[ProviderError] = []
         for model in self._models:
+            traces.note_model(model)
             try:
                 reply = await model.complete(request, listener)
             except ProviderError as error:

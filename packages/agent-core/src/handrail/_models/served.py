@@ -97,11 +97,11 @@ class ServedModel:
             if (turn := form.recover(failure)) is None:
                 raise
         finally:
-            if span := traces.chat_span():
+            if attributes := traces.note_model(self):
                 settings = {**form.settings.body, "max_tokens": form.max_tokens, "stream": stream}
-                traces.note_request(span, self, self._endpoint.url, settings)
+                traces.note_request(attributes, self, self._endpoint.url, settings)
                 if turn is not None:
-                    traces.note_response(span, self, turn.id, turn.billing.tier.get("service_tier"))
+                    traces.note_response(attributes, self, turn.id, turn.billing.tier.get("service_tier"))
         return turn
 
     def _adapt(self, form: Format, failure: Failure, request: ModelRequest) -> bool:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 from handrail._base.messages import Model
 
-if TYPE_CHECKING:
-    from opentelemetry.trace import Span
+Attributes = dict[str, Any]
 
-CHAT_SPAN: ContextVar[Span | None] = ContextVar("handrail_chat_span", default=None)
-chat_span = CHAT_SPAN.get
+EXCHANGE: ContextVar[Attributes | None] = ContextVar("handrail_exchange", default=None)
+"""What the open ``chat`` span gets as it ends. A span itself could not forget a model that failed."""
 
 _PROVIDERS = {"gemini": "gcp.gemini", "mistral": "mistral_ai"}
 # Only these are copied: any other setting may hold a secret.
@@ -35,13 +34,16 @@ def provider_name(vendor: str) -> str:
     return _PROVIDERS.get(vendor, vendor)
 
 
-def note_request(span: Span, model: Model, url: str, settings: Mapping[str, Any]) -> None:
-    """Under a ``Fallback``, the last model to be asked has the last word."""
-    span.update_name(f"chat {model.name}")
-    attributes: dict[str, Any] = {
-        "gen_ai.provider.name": provider_name(model.vendor),
-        "gen_ai.request.model": model.name,
-    }
+def note_model(model: Model) -> Attributes | None:
+    """Start afresh, if a span is open. Under a ``Fallback``, the last model to be asked has the last word."""
+    if (attributes := EXCHANGE.get()) is not None:
+        attributes.clear()
+        attributes["gen_ai.provider.name"] = provider_name(model.vendor)
+        attributes["gen_ai.request.model"] = model.name
+    return attributes
+
+
+def note_request(attributes: Attributes, model: Model, url: str, settings: Mapping[str, Any]) -> None:
     address = urlsplit(url)
     if address.hostname:
         attributes["server.address"] = address.hostname
@@ -53,11 +55,10 @@ def note_request(span: Span, model: Model, url: str, settings: Mapping[str, Any]
         attributes["gen_ai.request.stop_sequences"] = stops if isinstance(stops, list) else [stops]
     if model.vendor == "openai" and settings.get("service_tier") not in (None, "auto"):
         attributes["openai.request.service_tier"] = settings["service_tier"]
-    span.set_attributes(attributes)
 
 
-def note_response(span: Span, model: Model, response_id: str, service_tier: str | None) -> None:
+def note_response(attributes: Attributes, model: Model, response_id: str, service_tier: str | None) -> None:
     if response_id:
-        span.set_attribute("gen_ai.response.id", response_id)
+        attributes["gen_ai.response.id"] = response_id
     if service_tier and model.vendor == "openai":
-        span.set_attribute("openai.response.service_tier", service_tier)
+        attributes["openai.response.service_tier"] = service_tier

@@ -19,7 +19,7 @@ from handrail._base.messages import (
     ToolResult,
     UserMessage,
 )
-from handrail._tracing.exchanges import CHAT_SPAN, provider_name
+from handrail._tracing.exchanges import EXCHANGE, Attributes, provider_name
 from handrail_action_kernel import Action
 from handrail_action_kernel.internal import redact
 
@@ -117,7 +117,8 @@ def _chat_span(
 ) -> Iterator[Span]:
     attributes = {**_of_model("chat", model), "gen_ai.output.type": "json" if request.output else None}
     with _span(tracer, f"chat {model.name}", attributes, client=True) as span:
-        token = CHAT_SPAN.set(span)
+        exchange: Attributes = {"gen_ai.request.model": model.name}
+        token = EXCHANGE.set(exchange)
         try:
             yield span
         except BaseException:
@@ -125,7 +126,9 @@ def _chat_span(
                 _set_content(span, _request_content(request, inputs), secrets)
             raise
         finally:
-            CHAT_SPAN.reset(token)
+            EXCHANGE.reset(token)
+            span.update_name(f"chat {exchange['gen_ai.request.model']}")
+            span.set_attributes(exchange)
 
 
 def _request_content(request: ModelRequest, inputs: UserMessage | None) -> dict[str, Any]:
