@@ -64,7 +64,7 @@ RECORDINGS = {
     "openai-chat/snowflake_reasoning_details": ([1, 0], "It's currently sunny"),
     "openai-responses/deepseek_stream_tool_call": ([1, 0], "The current temperature"),
     "openai-responses/error_400": ([(400, "Invalid 'temperature'")], ""),
-    "openai-responses/error_400_edited_history": ([0, (400, "required following item"), 0], "Plenty."),
+    "openai-responses/error_400_edited_history": ([0, 0], "Plenty."),
     "openai-responses/openrouter_stream_reasoning": ([0], "4"),
     "openai-responses/parallel_tools": ([2, 0], "It seems"),
     "openai-responses/reasoning_tools": ([1, 1, 0], "Pundora has"),
@@ -163,7 +163,7 @@ async def test_a_recording_is_read_and_answered_as_recorded(name, shared, provid
             assert (outcome.stop, len(outcome.calls)) == ("tool_calls" if wanted else "end", wanted)
             assert all(isinstance(call.arguments, dict) for call in outcome.calls)
     assert getattr(outcomes[-1], "text", "").startswith(text)
-    if "edited_history" in name:  # Its last request drops the reasoning, which we never edit.
+    if "edited_history" in name:  # Its last request keeps other items, and ours drops the refused reasoning.
         recorded.pop()
     for sent, theirs in zip(provider.sent, recorded, strict=False):
         ours, theirs = facts(sent.body), facts(theirs)

@@ -404,10 +404,10 @@ async def test_an_answers_schema_that_messages_refuses_goes_into_the_instruction
 
 async def test_a_key_in_the_address_is_kept_out_of_errors(agent, provider):
     provider.plays(
-        failure("Cannot POST /chat/completions?api-version=1&key=in%2Bthe-query (in+the-query)", 404)
+        failure("Cannot POST /chat/completions?api-version=1&token=in%2Bthe-query (in+the-query)", 404)
     )
-    with pytest.raises(ProviderError, match=r"api-version=1&key=\*\*\* \(\*\*\*\)"):
-        await agent(base_url=f"{provider.url}?api-version=1&key=in%2Bthe-query").run("Go")
+    with pytest.raises(ProviderError, match=r"api-version=1&token=\*\*\* \(\*\*\*\)"):
+        await agent(base_url=f"{provider.url}?api-version=1&token=in%2Bthe-query").run("Go")
 
 
 async def test_a_key_in_a_header_follows_no_redirect(agent, provider):

@@ -47,7 +47,8 @@ _FORMAT_REFUSED = re.compile(
     re.IGNORECASE,
 )
 _REASONING_REFUSED = re.compile(
-    r"signature|encrypted.content|redacted_thinking|\brs_\w|assistant\.reasoning|'reasoning\w*' is unsupported",
+    r"signature|encrypted.content|redacted_thinking|\brs_\w"
+    r"|assistant\.reasoning|'reasoning\w*' is unsupported",
     re.IGNORECASE,
 )
 _CALL_MARKUP = re.compile(
