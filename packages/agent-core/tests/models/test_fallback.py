@@ -1,6 +1,7 @@
 import pytest
+from pydantic import SecretStr
 
-from handrail import Agent, ConfigurationError, Connector, Fallback, File, Policy, ProviderError
+from handrail import Agent, ConfigurationError, Connector, Fallback, File, Policy, ProviderError, tool
 from handrail.testing import ScriptedModel, call
 from support.desk import Desk
 from support.provider import calls, claude, events, failure, says
@@ -73,6 +74,18 @@ async def test_a_pdf_goes_to_the_first_model_that_reads_it(provider):
     model = Fallback((at(provider, "groq"), "blind"), (at(provider), "reader"))
     await Agent.create(model=model).run("Read", files=[File.from_bytes(b"%PDF-1.7")])
     assert [sent.body["model"] for sent in provider.sent] == ["reader"]
+
+
+async def test_a_secret_input_that_a_provider_quotes_is_in_no_error_or_log(provider, caplog):
+    @tool(sandbox="read", effects=[])
+    def log_in(pin: SecretStr) -> str:
+        return "Welcome."
+
+    provider.plays(calls("log_in", {"pin": "pin-31337"}), failure("Not valid: {'pin': 'pin-31337'}", 422))
+    agent = Agent.create(connector=at(provider), model=Fallback("a", "b"), tools=[log_in])
+    with pytest.raises(ProviderError, match="Not valid") as caught:
+        await agent.run("Go")
+    assert "Not valid" in caplog.text and "31337" not in caplog.text + str(caught.value)
 
 
 @pytest.mark.parametrize("models", [(), (7,), (["a", "b"],), (("openai",),)])

@@ -25,6 +25,8 @@ from handrail._models.failures import Failure
 from handrail._models.retries import LONGEST_WAIT
 from handrail._models.settings import Settings
 from handrail._models.vendors import VENDORS
+from handrail._tracing.exchanges import SECRETS
+from handrail_action_kernel.internal import redact
 
 if TYPE_CHECKING:
     import ssl
@@ -186,7 +188,7 @@ class Endpoint:
     def error(self, failure: Failure) -> ProviderError:
         """Return the failure as an error that is safe to show and to store."""
         address = urlsplit(self.url)
-        said = failure.message
+        said = redact(failure.message, SECRETS.get())
         named = [*self._connector.headers.items(), *(p.partition("=")[::2] for p in address.query.split("&"))]
         credentials = [value.rpartition(" ")[2] for name, value in named if _CREDENTIAL.search(name)]
         credentials.append(address.password or "")

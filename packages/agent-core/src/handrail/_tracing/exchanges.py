@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,6 +13,8 @@ Attributes = dict[str, Any]
 
 EXCHANGE: ContextVar[Attributes | None] = ContextVar("handrail_exchange", default=None)
 """What the open ``chat`` span gets as it ends. A span itself could not forget a model that failed."""
+SECRETS: ContextVar[Collection[str]] = ContextVar("handrail_secrets", default=())
+"""The secret inputs in the request that is under way. A provider's error may quote the request."""
 
 _PROVIDERS = {"gemini": "gcp.gemini", "mistral": "mistral_ai"}
 # Only these are copied: any other setting may hold a secret.

@@ -19,7 +19,7 @@ from handrail._base.messages import (
     ToolResult,
     UserMessage,
 )
-from handrail._tracing.exchanges import EXCHANGE, Attributes, provider_name
+from handrail._tracing.exchanges import EXCHANGE, SECRETS, Attributes, provider_name
 from handrail_action_kernel import Action
 from handrail_action_kernel.internal import redact
 
@@ -106,9 +106,19 @@ def model_span(
     model: Model, request: ModelRequest, inputs: UserMessage | None, secrets: Collection[str]
 ) -> MaybeSpan:
     """``inputs`` is a sub-agent's message, which is the arguments of its call."""
-    if (tracer := _tracer()) is None:
-        return _NO_SPAN
-    return _chat_span(tracer, model, request, inputs, secrets)
+    tracer = _tracer()
+    span = _NO_SPAN if tracer is None else _chat_span(tracer, model, request, inputs, secrets)
+    return _with_secrets(span, secrets) if secrets else span
+
+
+@contextlib.contextmanager
+def _with_secrets(span: MaybeSpan, secrets: Collection[str]) -> Iterator[Span | None]:
+    token = SECRETS.set(secrets)
+    try:
+        with span as opened:
+            yield opened
+    finally:
+        SECRETS.reset(token)
 
 
 @contextlib.contextmanager
