@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from handrail_action_kernel import OutcomeUnknown, ToolError, run_command
+from handrail_action_kernel import OutcomeUnknown, ToolError, ToolSuspended, run_command
 from support.gated import Gated
+from support.ledger import sql
 
 pytestmark = pytest.mark.anyio
 
@@ -97,6 +98,78 @@ async def test_replay_rebuilds_budgets_and_memory_in_order(gate, kernel):
     }
     no_lookups = POLICY + "  - {tools: [get], decision: deny}"
     assert changes(gate, no_lookups, "--tool", "refund") == {first.id: "deny", last.id: "deny"}
+
+
+async def assert_record_holds(gate, kernel):
+    """Neither ``replay`` nor ``explain`` finds a difference under the policy that decided."""
+    assert changes(gate, POLICY) == {}
+    for action in await kernel.actions():
+        printed = gate("explain", "--action", action.id, "--json")
+        report = json.loads(printed)
+        assert report["decision"]["verdict"] == report["recorded"]["verdict"] and "hunter22" not in printed
+
+
+@pytest.mark.parametrize("edit", [None, {"to": "di"}])
+async def test_the_record_holds_after_a_yes_for_the_session(gate, kernel, edit):
+    asked = await kernel.do("mail", {"to": "bo"}, **ANN)
+    await kernel.do("mail", {"to": "cy"}, **ANN)
+    await kernel.approve(asked.id, approver_id="ops", inputs=edit)
+    await kernel.advance(asked.id)
+    assert await kernel.phase("mail", {"to": "ed"}, **ANN) == "completed"
+    await assert_record_holds(gate, kernel)
+
+
+async def test_the_record_holds_when_the_user_says_it_only_later(gate, kernel):
+    asked = await kernel.do("mail", {"to": "bo"}, said=["Hello"], key="k", **ANN)
+    await kernel.approve(asked.id, approver_id="ops")
+    await kernel.do("mail", {"to": "bo"}, said=["Hello", "To bo"], key="k", **ANN)
+    await assert_record_holds(gate, kernel)
+
+
+async def test_the_record_holds_for_a_secret_that_was_said_or_remembered(gate, kernel):
+    secret = {"type": "object", "properties": {"to": {"writeOnly": True}, "id": {"writeOnly": True}}}
+    kernel.tools.clear()
+    for name in ("get", "refund", "mail"):
+        kernel.tool(name, inputs=secret)
+    await kernel.do("get", {"id": "hunter22"}, **ANN)
+    assert (await refund(kernel, 5, id="hunter22")).phase == "completed"
+    assert await kernel.phase("mail", {"to": "hunter22"}, said=["To hunter22"], **ANN) == "completed"
+    await assert_record_holds(gate, kernel)
+
+
+@pytest.mark.parametrize("first", [OutcomeUnknown(), ToolSuspended("Later")])
+async def test_the_record_holds_for_a_second_try_that_has_paid(gate, kernel, first):
+    kernel.tool("refund", idempotent=True)
+    for gives in (first, "done"):
+        action = await kernel.do("refund", {"id": 1, "amount": 60}, gives, key="k", **ANN)
+    assert action.phase == "completed"
+    await assert_record_holds(gate, kernel)
+
+
+@pytest.mark.parametrize("happened", [True, False])
+async def test_the_record_holds_around_a_result_that_comes_after_a_settlement(gate, kernel, happened):
+    lost = [
+        await kernel.hand_off(kernel.propose(tool=kernel.tool(name), inputs=inputs, proposed_by="a", **ANN))
+        for name, inputs in (("get", {"id": 2}), ("refund", {"id": 1, "amount": 50}))
+    ]
+    sql("sqlite:///ledger.db", "UPDATE handrail_streams SET expires = 0")
+    for action in lost:
+        await kernel.settle(action.id, happened=happened, by="ops")
+    await refund(kernel, 90, ToolError("Declined"))
+    for action in lost:
+        await kernel.report(action.id, result={})
+    assert [(await refund(kernel, amount, id=2)).phase for amount in (51, 50)] == ["rejected", "completed"]
+    await assert_record_holds(gate, kernel)
+
+
+async def test_replay_holds_calls_that_were_allowed_together_to_a_new_budget(gate):
+    async with Gated("default: allow", "ledger.db") as kernel:
+        call = {"tool": kernel.tool("pay"), "inputs": {}, "proposed_by": "agent"}
+        allowed = [await kernel.arbitrate(kernel.propose(**call)) for _ in range(2)]
+        for action in allowed:
+            await kernel.execute(action)
+    budget = "default: allow\nbudgets: [{id: one, tools: pay, max: 1}]"
+    assert changes(gate, budget) == {allowed[1].id: "deny"}
 
 
 async def test_budgets_shows_what_is_left_and_when_more_comes(gate, kernel):

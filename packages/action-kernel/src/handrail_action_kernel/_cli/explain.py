@@ -89,7 +89,11 @@ def _from_ledger(args: argparse.Namespace) -> tuple[Policy, Action, Facts]:
             raise InputError(f"Action {action.id} records no policy. Name a policy file.")
         texts = with_kernel(args, lambda ledger: ledger.store.view(lambda it: list(map(it.text, digests))))
         policy = stored_policy(texts, args.root)
-    return policy, action, recorded_facts(Tracker(policy.rulebooks), action)
+    tracker = Tracker(policy.rulebooks)
+    facts = with_kernel(
+        args, lambda ledger: ledger.store.view(lambda it: recorded_facts(it, tracker, action))
+    )
+    return policy, action, facts
 
 
 def _imagined(args: argparse.Namespace) -> tuple[Policy, Action, Facts]:

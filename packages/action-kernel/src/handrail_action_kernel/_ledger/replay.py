@@ -14,6 +14,7 @@ from typing import NamedTuple
 from .._actions import events as on
 from .._actions.action import Action
 from .._actions.decision import Decision
+from .._actions.history import History
 from .._policy.policy import Policy
 from .._policy.rehearsal import Rehearsal
 from .._store.query import Query
@@ -88,6 +89,7 @@ class _Past:
         self.action = action
         self._rehearsal = rehearsal
         self._found: Replayed | None = None
+        self._old: Decision | None = None
         self._new: Decision | None = None
         self._runs = False
         self._ran = any(isinstance(event, on.Claimed) for event in action.events)
@@ -97,15 +99,16 @@ class _Past:
         action, event = self.action, self.action.events[index]
         if isinstance(event, on.Judged) and event.decision and event.decision.rule != repeats.RULE:
             if not self._runs:
-                self._decide(event, recorded(event.decision, action))
+                self._decide(index, recorded(event.decision, action))
         elif self._new and self._new.verdict != "deny":
-            self._follow(event, self._new)
+            self._follow(index, self._new)
         if index == len(action.events) - 1 and self._found:
             yield self._found
 
-    def _decide(self, event: on.Judged, old: Decision) -> None:
-        action, rehearsal = self.action, self._rehearsal
-        new = self._new = rehearsal.decide(action, event.at, recorded_said(action))
+    def _decide(self, index: int, old: Decision) -> Decision:
+        action, rehearsal, event = self.action, self._rehearsal, self.action.events[index]
+        new = rehearsal.decide(action, event.at, recorded_said(action, index))
+        self._old, self._new = old, new
         if self._found is None or not self._found.change:
             self._found = Replayed(action, old, new)
         if new.verdict == "allow" and old.verdict != "allow" and not (self._ran or action.replaced_by):
@@ -113,21 +116,49 @@ class _Past:
             rehearsal.charge(action, new, event.at)
             rehearsal.remember(action, event.at, has_result=False)
             rehearsal.clear_marks(action, event.at)
+        elif new.verdict == "ask" and isinstance(event, on.Allowed) and action.replaces and action.signatures:
+            rehearsal.approve(action, new, event.at, action.signatures[0].by)  # An edit is its editor's yes.
+        return new
 
-    def _follow(self, event: on.ActionEvent, new: Decision) -> None:
-        action, rehearsal = self.action, self._rehearsal
+    def _follow(self, index: int, new: Decision) -> None:
+        event = self.action.events[index]
         if isinstance(event, on.Approved):
-            rehearsal.approve(action, new, event.at, event.by or "")
+            self._rehearsal.approve(self.action, new, event.at, event.by or "")
         elif isinstance(event, on.Claimed) and not self._runs:
-            self._runs = True
-            if not action.signatures:
-                rehearsal.approve(action, new, event.at, "Somebody")
-            rehearsal.charge(action, new, event.at)
-        elif isinstance(event, on.Completed):
+            self._start(index, new)
+        elif isinstance(event, on.Outcome | on.SettledNotHappened):
+            self._end(History.of(self.action.events[: index + 1]), new)
+
+    def _start(self, index: int, new: Decision) -> None:
+        action, old, now = self.action, self._old, self.action.events[index].at
+        # A kernel asks again before the claim if the decision rested on facts, which the old one did not.
+        if old and (new.facts or new.budgets) and not (old.facts or old.budgets):
+            new = self._decide(index, old)
+            if new.verdict == "deny":
+                return
+        self._runs = True
+        if not action.signatures:
+            self._rehearsal.approve(action, new, now, "Somebody")
+        self._rehearsal.charge(action, new, now)
+
+    def _end(self, history: History, new: Decision) -> None:
+        """Do to memory and budgets what the kernel does for the last event of ``history``."""
+        action, rehearsal, event = self.action, self._rehearsal, history.events[-1]
+        if isinstance(event, on.Completed):
             rehearsal.clear_marks(action, event.at)
             rehearsal.remember(action, event.at, event.payload, has_result=action.has_result)
+        elif isinstance(event, on.LateOutcome):
+            if on.is_late_result(event) and (history.is_partial or history.last(on.SettledHappened)):
+                rehearsal.charge(action, new, event.at)  # This takes only what was given back.
+                rehearsal.clear_marks(action, event.at)
+                rehearsal.remember(action, event.at, event.payload, has_result=not event.reason)
         elif isinstance(event, on.Interrupted) or (isinstance(event, on.Failed) and event.bad_output):
             rehearsal.remember(action, event.at, has_result=False)
-        elif isinstance(event, on.Failed | on.SettledNotHappened) and not action.partial:
+        elif isinstance(event, on.Failed | on.SettledNotHappened) and not history.is_partial:
             rehearsal.give_back(action)
             rehearsal.clear_marks(action, event.at)
+        elif isinstance(event, on.Released) and not (
+            history.last(on.Interrupted) or history.last(on.Suspended)
+        ):
+            rehearsal.give_back(action)
+            self._runs = False

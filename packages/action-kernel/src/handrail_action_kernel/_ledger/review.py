@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -13,13 +13,15 @@ from .._actions.decision import Balance, Decision
 from .._actions.history import found_said
 from .._base.json import parse
 from .._gate.facts import Facts, Recalled
+from .._gate.memory import recall
 from .._gate.tracked import ONCE, Lookup
-from .._gate.tracker import IN_DOUBT, NOT_SET, Tracker
+from .._gate.tracker import IN_DOUBT, NOT_SET, Tracker, label
 from .._policy.said import listening
 
 if TYPE_CHECKING:
     from .._actions.action import Action
     from .._policy.policy import Policy
+    from .._store.transaction import Reader
     from .ledger import Ledger
 
 _PAGE = 200
@@ -73,31 +75,44 @@ def recorded(decision: Decision, action: Action) -> Decision:
     return _under_trust(replace(decision, verdict=verdict), action)
 
 
-def recorded_facts(tracker: Tracker, action: Action) -> Facts:
+def recorded_facts(reader: Reader, tracker: Tracker, action: Action) -> Facts:
     """The facts that the action's last decision recorded. What it did not read counts as not set."""
-    judged = [event for event in action.events if isinstance(event, on.Judged) and event.decision]
-    decision = action.decision
+    last = max(
+        at for at, event in enumerate(action.events) if isinstance(event, on.Judged) and event.decision
+    )
+    decision, now = action.decision, action.events[last].at
     assert decision
-    read = decision.facts or {}
     memory = {
-        definition: _recalled(f"memory.{tracker.names[definition]}", read, lookup)
+        definition: _covered(recall(reader, ONCE, lookup, now), decision)
+        if definition == ONCE
+        else _recalled(f"memory.{tracker.names[definition]}", action, lookup)
         for definition, lookup in tracker.lookups(action).items()
-        if definition != ONCE
     }
-    facts = Facts(now=judged[-1].at, said=recorded_said(action), memory=memory)
+    facts = Facts(now=now, said=recorded_said(action, last), memory=memory)
     spent = {balance.account: balance for balance in decision.budgets}
+    was_claimed = any(isinstance(event, on.Claimed) for event in action.events[:last])
     budgets = {
-        definition: _as_found(wanted, spent.get(tracker.names[definition]))
+        definition: _as_found(wanted, spent.get(tracker.names[definition]), was_claimed=was_claimed)
         for book in tracker.rulebooks
         for definition, wanted in book.spends(action, facts).items()
     }
     return replace(facts, budgets=budgets)
 
 
-def recorded_said(action: Action) -> list[str]:
-    """The user's messages if they were kept, and each value that a decision found in them."""
-    kept = [message for event in action.events if isinstance(event, on.Noted) for message in event.said]
-    return kept + found_said(action.events)
+def recorded_said(action: Action, index: int) -> Sequence[str]:
+    """The user's messages at the event ``index``, or else what is known of them: nothing said later."""
+    for event in action.events[index + 1 :]:
+        if isinstance(event, on.Noted) and event.said:
+            return event.said
+        if isinstance(event, on.Judged) and not (isinstance(event, on.Asked) and event.repeats):
+            break
+    events = action.events[: index + 1]
+    kept = [message for event in events if isinstance(event, on.Noted) for message in event.said]
+    found = found_said(events)
+    if action.secrets and found:  # A decision records a value without its secrets.
+        values = [value for value in action.inputs.values() if isinstance(value, str)]
+        found += [value for value in (*values, *action.secrets) if action.redact(value) in found]
+    return kept + found
 
 
 async def past_actions(ledger: Ledger, **filters: Any) -> AsyncIterator[Action]:
@@ -109,8 +124,18 @@ async def past_actions(ledger: Ledger, **filters: Any) -> AsyncIterator[Action]:
         before = page[-1].id
 
 
-def _recalled(name: str, read: Any, lookup: Lookup) -> Recalled:
-    entries = {parse(label[len(name) + 1 :]): read[label] for label in read if label.startswith(f"{name}[")}
+def _covered(today: Recalled, decision: Decision) -> Recalled:
+    """The rules that a yes had covered. No decision records them, but it names those that still asked."""
+    asked = {ask.once for ask in decision.asks}
+    return Recalled({once: people for once, people in today.entries.items() if once not in asked})
+
+
+def _recalled(name: str, action: Action, lookup: Lookup) -> Recalled:
+    read = (action.decision and action.decision.facts) or {}
+    entries = {parse(each[len(name) + 1 :]): read[each] for each in read if each.startswith(f"{name}[")}
+    for key in lookup.keys or ():  # A key is recorded without its secrets.
+        if (shown := label(name, action.redact(key))) in read:
+            entries[key] = read[shown]
     whole = read.get(name, NOT_SET)
     if None in (lookup.keys or ()):
         entries[None] = whole
@@ -122,9 +147,11 @@ def _recalled(name: str, read: Any, lookup: Lookup) -> Recalled:
     )
 
 
-def _as_found(wanted: Balance, found: Balance | None) -> Balance:
+def _as_found(wanted: Balance, found: Balance | None, *, was_claimed: bool) -> Balance:
     if found is None:
         return wanted
+    if was_claimed and found.amount is None:  # An earlier try has paid.
+        wanted = wanted._replace(amount=None)
     left = max(Decimal(0), wanted.max - found.spent)
     return wanted._replace(by=found.by, spent=found.spent, left=left, more=found.more, more_at=found.more_at)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -46,10 +47,11 @@ class Rehearsal:
             self._write(call, covering(decision, call, people), now)
 
     def charge(self, call: Action, decision: Decision, now: datetime) -> None:
-        """The call starts."""
-        if decision.budgets:
+        """The call starts, whatever is left by now: with nothing left, a charge counts as let through."""
+        owed = [balance._replace(left=Decimal(0), is_read=False) for balance in decision.budgets]
+        if owed:
             self._store.transact_sync(
-                lambda tx: budgets.charge(tx, decision.budgets, now, action_id=call.id, user_id=call.user_id)
+                lambda tx: budgets.charge(tx, owed, now, action_id=call.id, user_id=call.user_id)
             )
 
     def give_back(self, call: Action) -> None:
