@@ -94,6 +94,17 @@ def test_a_format_fills_tokens_and_keeps_words(layout, text):
         *("YYYY-mm-DD", "DD/mm/YYYY", "HH:MM", "HH:mm:SS", "iso", "HH.MM", "MM:ss"),
         *("Month DD, YYYY", "DD Mon YYYY", "DD-mon-YY", "hh24:mi", "h:mm AM/PM", "h:mm am/pm", "hh:mm aa"),
         *("DD.MM.JJJJ", "DD/MM/AAAA", "YYYY-Www", "Dth MMMM"),
+        *(
+            "YYYY-MM-DDTHH:mm:ssK",
+            "HH:mm:ssOF",
+            "HH:mm TZD",
+            "HH:mm TZH:TZM",
+            "CCYY-MM-DD",
+            "HH'h'mm",
+            "YYYY-Qq",
+        ),
+        *("FMMonth DD, YYYY", "Dy DD MMM", "h:mm A.M.", "YYYY-MM-DDTHH:MM", "YYYY-M-DTH:mm", "HH:mm:ss.MS"),
+        *("YYYY-Qq", "ДД.ММ.YYYY", "ГГГГ-MM-DD"),
     ],
 )
 def test_a_format_in_another_dialect_is_an_error_and_never_half_a_date(layout):

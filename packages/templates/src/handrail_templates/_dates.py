@@ -50,15 +50,16 @@ _PART = re.compile(r"\[(?P<quoted>[^\[\]]*)\]|(?P<word>[A-Za-zÀ-ÖØ-öø-ɏ\u0
 
 # What strftime, Go, SQL, spreadsheets and Java's quotes look like, and month and minute mixed up.
 _FOREIGN_MARK = re.compile(
-    r"%[-_0^#:]?[A-Za-z]|2006|15:04|(?i:hh(?:12|24)|am/pm)|'[TZ]'"
-    r"|\b(?:HH?|hh?)[:.]MM\b|MM:ss|(?:YY|D)[-/.]mm|mm[-/.](?:D|YY)|HHMM|YYmm|DDmm|mmDD"
+    r"%[-_0^#:]?[A-Za-z]|2006|15:04|(?i:hh(?:12|24)|am/pm|\ba\.m\b)|'[TZHh]'|ss\.[MU]S|ГГ|ММ|ДД"
+    r"|(?:\b|T)(?:HH?|hh?)[:.]MM\b|MM:ss|(?:YY|D)[-/.]mm|mm[-/.](?:D|YY)|HHMM|YYmm|DDmm|mmDD"
 )
 # The tokens of Java, .NET, Moment, PHP and SQL, alone or side by side, and those of other languages.
 _FOREIGN_WORD = re.compile(
     r"([cdeEfFgGijkKlLmMnNOpPqQsStuUvVwWxXyYzZDHh])\1*"
     r"|(?=.*(.)\2)[yYMdDHhmsSEZzXQfT]+a?|(?![Ii])([A-Za-z])\3+"
     r"|(?:D+|M|Q|W|w)o|D+th|Dd|Www|jS|dS|LTS?|[Yy]md(?:His?)?|dm[Yy]|md[Yy]|His"
-    r"|MON|MONTH|DAY|DY|MI|TZ|AM|PM|AP"
+    r"|MON|MONTH|DAY|DY|Dy|MI|TZ[DHMR]?|AM|PM|AP|CCYY\w*|FM(?:Mon|Day|MON|DAY|DD|MM|HH)\w*|Qq"
+    r"|(?:mm|ss)[A-Z]+|D+T[Hh]+"
 )
 # SQL's names for the month. Beside a month's token, they are only a label.
 _MONTH_WORD = re.compile(r"\b(?:Mon|[Mm]onth)\b|(?<=-)mon\b")
