@@ -21,11 +21,12 @@ SECRET = [
     *(".docker/config.json", ".config/gh/hosts.yml", ".config/gcloud/access_tokens"),
     *(".cargo/credentials.toml", "www.example.com.key", ".my.cnf", ".htpasswd", ".bash_history"),
     *("gcp-key.json", "ada_accessKeys.csv", "ssh_host_rsa_key", ".Renviron", "openai_api_key.txt"),
+    *("credentials.json.bak", "secrets.yaml~", ".npmrc.orig", ".aws.old/credentials", "prod.tfvars.backup"),
 ]
 PLAIN = [
     *(".env.example", ".env.prod.example", "secrets.example.yaml", "terraform.tfvars.sample", "id_rsa.pub"),
     *("config.json", "app/secrets.py", "app/secrets/vault.py", "credentials/__init__.py", "environment.yml"),
-    *("docs/secrets.md", "main.tf", ".envoy/notes", "hosts.yml"),
+    *("docs/secrets.md", "main.tf", ".envoy/notes", "hosts.yml", "config.json.bak", "notes~"),
 ]
 
 

@@ -21,7 +21,7 @@ SECRET_NAMES = (
     *(".envrc*", ".dev.vars*", ".flaskenv", ".renviron"),
     # Keys.
     *("*.key", "*.pem", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.keytab", "*.kdbx"),
-    *("*.key.bak", "*.key~", "*.pem.bak", "*.pem~", "*.ovpn", "*.agekey"),
+    *("*.ovpn", "*.agekey"),
     *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".ssh", ".gnupg", ".password-store"),
     *("ssh_host_*_key", "secring.gpg", "age/keys.txt", "key.properties", "*[_-]key.json"),
     # Clouds and deployment.

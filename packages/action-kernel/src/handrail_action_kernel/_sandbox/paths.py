@@ -15,6 +15,7 @@ from .config import Sandbox
 
 PACKAGE = Path(os.path.realpath(__file__)).parent.parent
 MAX_LINKS = 40
+_BACKUPS = ("~", ".bak", ".backup", ".old", ".orig", ".save")
 _PREFIX_PARTS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share", "include", "pyvenv.cfg")
 
 
@@ -46,7 +47,10 @@ class SecretNames:
     def __call__(self, name: str, folder: str = "") -> bool:
         """``folder`` is the name of the folder that the file is in."""
         name, folder = name.lower(), folder.lower()
-        return self._secrets.match(name, folder) and not self._exceptions.match(name, folder)
+        is_secret = self._secrets.match(name, folder)
+        if not is_secret and name.endswith(_BACKUPS):
+            is_secret = self(name[:-1] if name.endswith("~") else name.rpartition(".")[0], folder)
+        return is_secret and not self._exceptions.match(name, folder)
 
 
 class _Globs:
