@@ -36,6 +36,12 @@ async def test_a_rewritten_file_keeps_its_mode(root):
     assert ((root / "run.sh").read_text(), (root / "run.sh").stat().st_mode & 0o777) == ("new", 0o750)
 
 
+async def test_a_write_to_the_project_itself_touches_nothing_outside_it(root):
+    os.utime(root.parent, (0, 0))
+    action = await call(Sandbox(root), write_file, {"path": ".", "content": "text"})
+    assert action.phase == "failed" and root.parent.stat().st_mtime == 0
+
+
 async def test_long_files_and_folders_come_in_parts(root):
     write(root, {"long": "\ufeff" + "é" * 100_000 + "end"} | {f"many/{n:04}": "" for n in range(1001)})
     sandbox = Sandbox(root)

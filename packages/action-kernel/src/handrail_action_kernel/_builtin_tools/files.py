@@ -89,6 +89,8 @@ def write_file(path: _Path, content: str, ctx: ToolContext) -> str:
     """Write a text file in the project, in place of any that is there. Missing folders are made."""
     data = content.encode()
     with _reach(ctx._sandbox, path, writing=True) as (folder, target):
+        if target.is_dir():  # The draft would lie beside it, which for the root is outside the project.
+            raise ToolError(f"{path} is a folder.")
         draft = f".handrail-{os.urandom(6).hex()}"
         try:
             with open(draft, "wb", opener=_opener(folder, os.O_WRONLY | os.O_CREAT | os.O_EXCL)) as file:
