@@ -136,3 +136,29 @@ def test_a_missing_or_damaged_lock_is_an_error_and_can_be_written_again(root, te
     with pytest.raises(SkillLockError, match="handrail-skills"):
         locked(root)
     assert [command("lock", root, *flag).status for flag in (["--check"], [], ["--check"])] == [1, 0, 0]
+
+
+def test_a_later_load_without_the_lock_does_not_unlock_an_earlier_one(root):
+    (price,) = locked(root)[0].load("pay").tools
+    load_skill(root / "pay")
+    (root / "pay/rates.py").write_text("RATE = 2\n")
+    with pytest.raises(SkillLockError, match=r"changed rates\.py"):
+        price()
+
+
+def test_a_name_taken_from_the_folder_is_the_same_on_another_system(root):
+    folder = root / unicodedata.normalize("NFD", "café")
+    folder.mkdir()
+    (folder / "SKILL.md").write_text("---\ndescription: Coffee\n---\nBrew it.\n")
+    command("lock", root)
+    folder.rename(root / "café")
+    assert command("lock", root, "--check").status == 0 and locked(root)[0].load("café")
+
+
+def test_every_resource_that_is_listed_can_be_read(root):
+    for litter in ("Thumbs.db", "references/desktop.ini"):
+        (root / "pay" / litter).write_text("Left by a file manager")
+    (root / "pay/AGENTS.md").symlink_to("SKILL.md")
+    command("lock", root)
+    skill = locked(root)[0].load("pay")
+    assert [skill.read_resource(each.name) for each in skill.resources] == ["RATE = 1\n", "a\nb\n"]

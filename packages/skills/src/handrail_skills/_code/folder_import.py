@@ -28,7 +28,9 @@ _lock = threading.RLock()
 def import_file(path: Path, check: CheckSource | None) -> ModuleType:
     """Run a file afresh, and the siblings that it imports."""
     folder = path.parent.resolve()
-    package = _PREFIX + hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+    # A checked import has a package apart, so that a later one without a check cannot lift it.
+    identity = os.fsencode(folder) + (b"\0checked" if check else b"")
+    package = _PREFIX + hashlib.sha256(identity).hexdigest()[:16]
     name = package + "." + re.sub(r"\W", "_", path.stem)
     with _lock:
         if _Finder not in sys.meta_path:

@@ -16,7 +16,7 @@ LOCK_FILE = "skills.lock"
 MAX_FILES = 100_000
 
 # What version control, Python and file managers leave in a folder differs from one machine to the next.
-_LITTER = frozenset(
+LITTER = frozenset(
     {".git", ".hg", ".svn", "__pycache__", "__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini"}
 )
 _CHUNK_BYTES = 1 << 20
@@ -97,7 +97,7 @@ def _walk(folder: str, prefix: str, entered: set[Path]) -> Iterator[tuple[str, s
     entered.add(here)
     listing = list_folder(folder)
     for spelled, entry in sorted(listing.items()):
-        if spelled in _LITTER or prefix + spelled == LOCK_FILE:
+        if spelled in LITTER or prefix + spelled == LOCK_FILE:
             continue
         decoded = os.fsencode(spelled).decode("utf-8", "surrogateescape")  # Whatever the locale is.
         composed = unicodedata.normalize("NFC", decoded)  # macOS may spell an accent as two characters.

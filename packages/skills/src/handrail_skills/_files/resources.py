@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from .._errors import Problem, SkillResourceError, StrPath
-from .digests import LOCK_FILE, Pin
+from .digests import LITTER, LOCK_FILE, Pin
 from .discovery import MAX_FOLDER_DEPTH, is_tooling, list_folder, skill_file_in
 
 MAX_RESOURCES = 20_000
@@ -43,13 +43,15 @@ def list_resources(folder: Path, own_files: Collection[Path], warnings: list[Pro
             return
         for name, entry in sorted(listing.items()):
             path = Path(entry)
-            if name.startswith(".") or path in own_files or prefix + name == LOCK_FILE:
+            if name.startswith(".") or name in LITTER or path in own_files or prefix + name == LOCK_FILE:
                 continue
             if entry.is_dir(follow_symlinks=False):
                 yield from walk(entry.path, f"{prefix}{name}/")
             elif entry.is_symlink() and not _visible_name(path, real):
                 message = "This link leads out of the skill's folder or to a hidden file, so it is left out."
                 warnings.append(Problem(path, 1, message, "Put a copy in its place."))
+            elif entry.is_symlink() and folder / str(_visible_name(path, real)) in own_files:
+                continue
             elif os.path.isfile(entry):
                 yield SkillResource(prefix + name, path)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -61,7 +62,8 @@ def read_manifest(document: Document, *, on_disk: bool = False) -> Reading:
     reader = _Reader(document)
     values = reader.values()
     if not values.get("name") and on_disk and document.path:
-        values["name"] = os.path.basename(os.path.dirname(os.path.abspath(document.path)))
+        folder = os.path.basename(os.path.dirname(os.path.abspath(document.path)))
+        values["name"] = unicodedata.normalize("NFC", folder)  # macOS may spell an accent as two characters.
         reader.warn(
             reader.lines.get("name", 1),
             "'name' is missing, so the folder's name is used.",
