@@ -37,6 +37,10 @@ def choice(*branches):
         {"type": "object", "properties": {"b": {"not": {}}}, "required": ["b"]},
         {"type": "object", "additionalProperties": False, "required": ["b"]},
         {"type": "array", "items": False, "minItems": 1},
+        {"type": "array", "prefixItems": [TEXT, {"not": {}}], "minItems": 2},
+        {"type": "array", "prefixItems": [TEXT], "items": False, "minItems": 2},
+        {"type": "integer", "exclusiveMinimum": 1, "exclusiveMaximum": 2},
+        {"type": "integer", "minimum": 1.2, "maximum": 1.8},
     ],
 )
 @pytest.mark.parametrize("provider", PROVIDERS)
@@ -56,6 +60,9 @@ def test_an_impossible_branch_leaves_no_trace(provider, branch):
         ({"type": "number", "not": {"type": "integer"}}, 1.5),
         (TEXT | {"not": TEXT | {"maxLength": 1}}, "xy"),
         ({"type": "number", "minimum": 2, "maximum": 2}, 2),
+        ({"type": "number", "exclusiveMinimum": 1, "exclusiveMaximum": 2}, 1.5),
+        ({"type": "integer", "exclusiveMinimum": 1, "maximum": 2.5}, 2),
+        ({"type": "array", "prefixItems": [TEXT, False], "minItems": 1}, ["a"]),
         ({"type": "object", "properties": {"b": {"not": {}}}}, {}),
     ],
 )

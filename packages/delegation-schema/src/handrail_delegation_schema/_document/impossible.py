@@ -24,7 +24,7 @@ def is_impossible(kind: str, plain: Json, alternatives: Alternatives) -> bool:
         if isinstance(part, dict) and "not" in part and _takes_every(kind, part["not"], alternatives):
             return True
     if kind in ("integer", "number"):
-        return _bounds_cross(plain)
+        return _bounds_cross(plain, is_whole=kind == "integer")
     size = _SIZES.get(kind)
     if size and _bound(plain, f"min{size}", 0) > _bound(plain, f"max{size}", math.inf):
         return True
@@ -34,7 +34,7 @@ def is_impossible(kind: str, plain: Json, alternatives: Alternatives) -> bool:
         needed = [properties.get(name, undeclared_values(plain)) for name in required_names(plain)]
     elif kind == "array" and plain.get("minItems"):
         first, later = array_items(plain)
-        needed = [first[0] if first else later]
+        needed = [*first, later][: int(plain["minItems"])]
     return not all(map(alternatives.of, needed))
 
 
@@ -60,9 +60,11 @@ def _takes_every(kind: str, schema: Any, alternatives: Alternatives) -> bool:
     return alternatives.takes_all(schema)
 
 
-def _bounds_cross(plain: Json) -> bool:
+def _bounds_cross(plain: Json, *, is_whole: bool) -> bool:
     least, most = _bound(plain, "minimum", -math.inf), _bound(plain, "maximum", math.inf)
     above, below = _bound(plain, "exclusiveMinimum", -math.inf), _bound(plain, "exclusiveMaximum", math.inf)
+    if is_whole and abs(max(least, above)) < math.inf:
+        least = math.ceil(least) if least > above else math.floor(above) + 1
     return least > most or above >= min(most, below) or least >= below
 
 
