@@ -11,8 +11,9 @@ from unicodedata import category
 
 _WIDTH = 8
 # Marks that make one token of what stands on both sides, as in an address, a path or a number.
-_JOINED_BEFORE = r"(?:[-./\\@+~]|\w['’%=&?#*!$^|]+)\Z"
+_JOINED_BEFORE = r"(?:[-\u2212./\\@+~]|\w['’%=&?#*!$^|]+)\Z"
 _JOINED_AFTER = r"(?!['’]s\b)[-./\\@+~'’%=&?#*!$^|:]+\w"
+_THOUSANDS = ",\u00a0\u2009\u202f"  # Many locales group digits with a thin or no-break space.
 _UNSPACED = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 
 _hearing: ContextVar[tuple[Sequence[str], dict[Any, bool]]] = ContextVar("hearing")
@@ -61,8 +62,8 @@ def _stands_in(text: str, message: str) -> bool:
             or _is_in_word(after[:1])
             or re.search(_JOINED_BEFORE, before)
             or re.match(_JOINED_AFTER, after)
-            or (text[0].isdigit() and re.search(r"\d[,:]\Z", before))
-            or (text[-1].isdigit() and re.match(r",\d", after))
+            or (text[0].isdigit() and re.search(rf"\d[{_THOUSANDS}:]\Z", before))
+            or (text[-1].isdigit() and re.match(rf"[{_THOUSANDS}]\d", after))
         ):
             return True
         start = message.find(text, start + 1)
