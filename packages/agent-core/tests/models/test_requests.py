@@ -336,6 +336,14 @@ async def test_a_turn_that_claude_refused_is_left_out_from_then_on(agent, provid
     assert [word in str(provider.last) for word in ("First", "Forbidden", "Third")] == [True, False, True]
 
 
+async def test_nor_does_such_a_turn_come_back_in_a_digest(agent, provider):
+    provider.plays(claude(stop="refusal"), claude(), failure("prompt is too long"), claude())
+    talker = agent("anthropic")
+    for message in ("Forbidden", "word " * 2000, "Third"):
+        await talker.run(message, session_id="s")
+    assert len(provider.sent) == 4 and "Forbidden" not in str(provider.last)
+
+
 SAID = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "ok"}]}
 SEALED = output({"type": "reasoning", "id": "rs_1", "encrypted_content": "opaque"}, SAID)
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol
 
 from handrail._base.errors import ConfigurationError
 
+_REFUSED_TURN = "[Left out, because the model refused to answer it.]"
 DIGEST_HEADING = "[A shortened record of the conversation so far]"
 """What the message that stands for a compacted history starts with."""
 
@@ -211,3 +212,19 @@ class Model(Protocol):
         """Return the model's next turn. With ``on_text``, stream, and pass it each piece of the answer."""
 
     async def aclose(self) -> None: ...
+
+
+def without_refused_turns(messages: Sequence[Message]) -> list[Message]:
+    """Claude refuses again for as long as the history holds the turn that it refused."""
+    kept = list(messages)
+    refused = False
+    for index in reversed(range(len(kept))):
+        message = kept[index]
+        if isinstance(message, Reply):
+            if refused := message.stop == "refusal":
+                kept[index] = Reply("I cannot help with that.")
+        elif refused and isinstance(message, ToolResult):
+            kept[index] = ToolResult(message.call_id, message.name, _REFUSED_TURN, message.is_error)
+        elif refused and not message.text.startswith(DIGEST_HEADING):
+            kept[index] = UserMessage(_REFUSED_TURN)
+    return kept

@@ -11,7 +11,14 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from handrail._base.messages import DIGEST_HEADING, Message, Reply, ToolResult, UserMessage
+from handrail._base.messages import (
+    DIGEST_HEADING,
+    Message,
+    Reply,
+    ToolResult,
+    UserMessage,
+    without_refused_turns,
+)
 from handrail._journal.events import HistoryCompacted
 from handrail._journal.state import CHARS_PER_TOKEN, RunState, size_of
 
@@ -39,7 +46,7 @@ def compact(state: RunState, tokens: int, can_keep: Callable[[Sequence[Message]]
         if not isinstance(messages[index], ToolResult):
             cut = index
     kept = messages[cut:] if can_keep(messages[cut:]) else []
-    dropped = messages[: len(messages) - len(kept)]
+    dropped = without_refused_turns(messages)[: len(messages) - len(kept)]
 
     request = state.task
     carried = UserMessage("") if request in kept else replace(request, text=f"\n{_TASK}\n{request.text}")

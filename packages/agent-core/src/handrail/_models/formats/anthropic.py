@@ -11,16 +11,15 @@ from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from handrail._base.messages import (
-    DIGEST_HEADING,
     File,
     Image,
-    Message,
     ModelRequest,
     Reply,
     ToolCall,
     ToolResult,
     Usage,
     UserMessage,
+    without_refused_turns,
 )
 from handrail._connectors.connector import Connector
 from handrail._models.failures import Failure
@@ -56,7 +55,6 @@ _STOPS: dict[str, Stop] = {
     "pause_turn": "pause",
     "compaction": "pause",
 }
-_REFUSED_TURN = "[Left out, because the model refused to answer it.]"
 _DELTA_FIELDS = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -95,7 +93,7 @@ class AnthropicMessages(Format):
         return _MessageReader(on_text, self.toolbox(request).by_wire_name)
 
     def encode(self, request: ModelRequest, toolbox: WireTools, *, stream: bool) -> bytes:
-        messages = [*request.examples, *_without_refused_turns(request.messages)]
+        messages = [*request.examples, *without_refused_turns(request.messages)]
         blocks = self.encoded_history(messages, toolbox)
         if (
             self.connector.client is not None
@@ -163,22 +161,6 @@ def _default_limit(model: str, thinking: Any) -> int:
     modest: int = _MODEST_LIMIT + (thinking.get("budget_tokens") or 0)
     is_current = "claude" in model and not _BEFORE_4_5.search(model)
     return max(modest, _ROOMY_LIMIT) if is_current or thinking.get("type") == "adaptive" else modest
-
-
-def _without_refused_turns(messages: Sequence[Message]) -> list[Message]:
-    """Claude refuses again for as long as the history holds the turn that it refused."""
-    kept = list(messages)
-    refused = False
-    for index in reversed(range(len(kept))):
-        message = kept[index]
-        if isinstance(message, Reply):
-            if refused := message.stop == "refusal":
-                kept[index] = Reply("I cannot help with that.")
-        elif refused and isinstance(message, ToolResult):
-            kept[index] = ToolResult(message.call_id, message.name, _REFUSED_TURN, message.is_error)
-        elif refused and not message.text.startswith(DIGEST_HEADING):
-            kept[index] = UserMessage(_REFUSED_TURN)
-    return kept
 
 
 def _role(pair: tuple[object, bytes]) -> bytes:
