@@ -9,10 +9,12 @@ import pytest
 from pydantic import BaseModel
 
 from handrail import (
+    Agent,
     BearerToken,
     Connector,
     ConnectorRegistry,
     Identity,
+    Policy,
     RunError,
     StorageError,
     ToolContext,
@@ -21,6 +23,7 @@ from handrail import (
     speech_tool,
     tool,
 )
+from handrail.testing import ScriptedModel, call
 from handrail_action_kernel import Store, run_command
 from support.relay import KEY, prompt, refusal, relay_agent, use
 
@@ -261,3 +264,17 @@ async def test_deleting_a_user_takes_their_sub_agents_runs_and_what_waits(tmp_pa
         assert b"zoe@" not in kept and b"private-words" not in kept
         with pytest.raises(RunError, match="no run"):
             await agent.continue_run(result.run_id, user_id="zoe@example.com")
+
+
+async def test_a_file_that_cannot_be_kept_after_an_effect_is_no_sure_failure():
+    paid = []
+
+    @tool(sandbox="read", effects=["external_call"])
+    async def pay(ctx: ToolContext) -> None:
+        """Pay, and keep the receipt."""
+        paid.append(1)
+        await ctx.storage.put("", b"receipt")
+
+    model = ScriptedModel([call("pay"), call("pay"), "Paid."])
+    result = await Agent.create(model=model, tools=[pay], policy=Policy.allow_all()).run("Pay")
+    assert (result.status, paid) == ("waiting", [1])

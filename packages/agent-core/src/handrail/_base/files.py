@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from handrail._base.errors import HandrailError
-from handrail_action_kernel import ConflictError, ToolError
+from handrail_action_kernel import ConflictError, PartlyFailed
 
 if TYPE_CHECKING:
     from handrail_action_kernel import Record, Store
@@ -25,8 +25,11 @@ MAX_NAME_BYTES = 1024
 BINARY = "application/octet-stream"
 
 
-class StorageError(HandrailError, ToolError):
-    """A file is not there, or cannot be kept under that name or at that size."""
+class StorageError(HandrailError, PartlyFailed):
+    """A file is not there, or cannot be kept under that name or at that size.
+
+    It may come after a tool's effect, so it is no sure failure of that tool.
+    """
 
 
 @dataclass(frozen=True)
