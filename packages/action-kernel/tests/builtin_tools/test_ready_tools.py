@@ -153,6 +153,20 @@ async def test_an_approved_write_erases_nothing_that_changed_while_it_waited(roo
         assert (root / "notes.md").read_text() == meanwhile and "has changed" in action.reason
 
 
+@pytest.mark.parametrize(("path", "is_written"), [("notes.md", True), ("new.md", True), ("mine.md", False)])
+async def test_nor_does_one_that_was_edited_where_the_files_cannot_be_seen(root, path, is_written):
+    write(root, {"notes.md": "plan"})
+    async with ActionKernel(Policy.from_yaml("default: ask"), sandbox=Sandbox(root)) as kernel:
+        action = await kernel.call(write_file, {"path": "notes.md", "content": "!"}, proposed_by="agent")
+        elsewhere = ActionKernel(None, tools=(), store=kernel.store)
+        edit = await elsewhere.approve(
+            action.id, approver_id="ada", inputs={"path": path, "content": "edited"}
+        )
+        write(root, {"mine.md": "my own work"})
+        await kernel.advance(edit.id)
+    assert (root / path).read_text() == ("edited" if is_written else "my own work")
+
+
 async def test_parts_fit_what_the_model_is_shown_and_add_up_to_the_whole(root):
     text, names = "".join(f"row {n}\n" for n in range(300)), [f'{n:03} "{"é" * 40}"' for n in range(30)]
     write(root, {"rows": text} | {f"many/{name}": "" for name in names} | {"many/.env": ""})

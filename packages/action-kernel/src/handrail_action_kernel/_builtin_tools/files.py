@@ -79,7 +79,7 @@ def _present_content(inputs: dict[str, Any], sandbox: Sandbox) -> str:
         with _open(sandbox, inputs["path"]) as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except ToolError:
-        return "no file"
+        return ""
 
 
 @tool(

@@ -145,12 +145,17 @@ class Checks:
 
     async def _has_moved(self, history: History, tool: Tool) -> bool:
         """Whether the target has changed since this action, or one edited into it, began to wait."""
+        # A process without the tool cannot look at the target of its edit, which may be another one.
+        is_unseen = history.proposal.replaces and _watched(history) is None
+        unseen = await self._state(history, tool) if is_unseen else ""
         while True:
             before = _watched(history)
             if before is not None and before != await self._state(history, tool):
                 return True
+            if before == unseen:
+                unseen = ""
             if not history.proposal.replaces:
-                return False
+                return bool(unseen) and before is not None
             history = await self.histories.load(history.proposal.replaces)
 
     async def _state(self, history: History, tool: Tool) -> str:

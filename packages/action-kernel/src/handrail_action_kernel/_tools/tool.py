@@ -103,7 +103,10 @@ class Tool:
     unknown_on: tuple[type[BaseException], ...]
     failed_on: tuple[type[BaseException], ...]
     _watches: Callable[[Any, Any], str] | None
-    """From inputs and the sandbox to the state of what a call would change. A wait must not alter it."""
+    """From inputs and the sandbox to the state of what a call would change. A wait must not alter it.
+
+    It is empty where there is nothing to lose.
+    """
     function: Callable[..., Any] | None
     """The plain function that the tool was made from, if any."""
     input_schema: dict[str, Any] = field(init=False)
