@@ -182,6 +182,16 @@ async def test_budgets_shows_what_is_left_and_when_more_comes(gate, kernel):
     assert "ann" not in gate("budgets")
 
 
+async def test_a_damaged_share_hides_no_other(gate, kernel):
+    await refund(kernel, 60.5)
+    sql(
+        kernel.store.url,
+        "INSERT INTO handrail_buckets (budget, bucket, spent, since, label) "
+        "VALUES ('daily', 'b', '1', '', '[')",
+    )
+    assert 'daily for "ann": 60.5 spent' in gate("budgets")
+
+
 @pytest.mark.parametrize(
     "listed",
     [

@@ -6,6 +6,7 @@ reads only the charges that have left the window since the last claim, however m
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from decimal import Context, Decimal
@@ -14,9 +15,11 @@ from typing import Any, NamedTuple
 from .._actions.decision import Balance
 from .._base.errors import ConflictError
 from .._base.json import dumps, parse
+from .._store.errors import DamagedError
 from .._store.rows import stamp
 from .._store.transaction import Reader, Transaction
 
+logger = logging.getLogger("handrail_action_kernel")
 _EXACT = Context(prec=100)  # An amount has at most 60 digits.
 _ZERO = Decimal(0)
 _BUCKET = "budget = ? AND bucket = ?"
@@ -93,11 +96,14 @@ def shares(reader: Reader) -> list[Balance]:
     found = []
     query = "SELECT budget, bucket, label FROM handrail_buckets WHERE label IS NOT NULL"
     for account, bucket, label in reader.sql.rows(query):
-        by, most, window = parse(reader.decrypt(label, "buckets", account, bucket))
         name = account.partition("#")[0]
-        found.append(
-            Balance(id=name, account=account, bucket=bucket, by=by, max=Decimal(most), window=window)
-        )
+        try:
+            by, most, window = parse(reader.decrypt(label, "buckets", account, bucket))
+            found.append(
+                Balance(id=name, account=account, bucket=bucket, by=by, max=Decimal(most), window=window)
+            )
+        except (DamagedError, ValueError, TypeError, ArithmeticError):
+            logger.warning("A share of the budget %r is damaged, and is left out.", name)
     return found
 
 
