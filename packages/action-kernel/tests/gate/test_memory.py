@@ -238,10 +238,11 @@ async def test_a_policy_behind_a_function_denies_rather_than_forgets():
 
 
 @pytest.mark.parametrize("stop", [ToolSuspended("Sign in"), OutcomeUnknown()], ids=repr)
-async def test_what_the_user_said_still_holds_when_another_process_takes_a_call_up(store_url, stop):
+@pytest.mark.parametrize("to", [{}, {"writeOnly": True}], ids=["plain", "secret"])
+async def test_what_the_user_said_still_holds_when_another_process_takes_a_call_up(store_url, stop, to):
     text = "{default: allow, rules: [{tools: mail, when: '!said(inputs.to)', decision: deny}]}"
     async with Gated(text, store_url) as kernel:
-        mail = kernel.tool("mail", idempotent=True)
+        mail = kernel.tool("mail", idempotent=True, inputs={"type": "object", "properties": {"to": to}})
         stopped = await kernel.do("mail", {"to": "bo@example.com"}, stop, said=["Write to bo@example.com."])
     async with ActionKernel(Policy.from_yaml(text), tools=[mail], store=store_url) as other:
         assert (await other.advance(stopped.id)).phase == "completed"

@@ -108,11 +108,7 @@ def recorded_said(action: Action, index: int) -> Sequence[str]:
             break
     events = action.events[: index + 1]
     kept = [message for event in events if isinstance(event, on.Noted) for message in event.said]
-    found = found_said(events)
-    if action.secrets and found:  # A decision records a value without its secrets.
-        values = [value for value in action.inputs.values() if isinstance(value, str)]
-        found += [value for value in (*values, *action.secrets) if action.redact(value) in found]
-    return kept + found
+    return kept + found_said(events)
 
 
 async def past_actions(ledger: Ledger, **filters: Any) -> AsyncIterator[Action]:
