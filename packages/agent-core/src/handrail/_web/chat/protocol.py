@@ -230,7 +230,7 @@ def _interrupt(wait: Wait) -> ag.Interrupt:
         message += f"\n{wording.spoken(pending.tool)}: {wording.reason_of(wait)}"
     details = {"kind": pending.kind, "tool": pending.tool, "inputs": pending.inputs}
     return ag.Interrupt(
-        id=pending.id,
+        id=wait.id,
         reason=_REASONS.get(pending.kind, f"handrail:{pending.kind}"),
         message=message,
         tool_call_id=wait.call_id,

@@ -21,11 +21,13 @@ from handrail._run.runner import RunOptions
 from handrail._run.turns import SessionBusy
 from handrail._run.voided import why_void
 from handrail._web.access import Person
+from handrail._web.asking import CHANGED, has_signed, times_asked
 from handrail._web.chat.worker import KEY_PREFIX, UNFINISHED, Status, Worker
 from handrail_action_kernel import Action, Listed, PhaseError, Query
 
 MAX_ID_CHARS = 200
 _TICK_SECONDS = 0.06
+_AGAIN = "~"
 
 
 class NoSuchThread(RunError):
@@ -43,6 +45,11 @@ class Wait:
     """Whether it is an approval that this person can give."""
     void: str | None
     """Why it could not run if they gave it."""
+
+    @property
+    def id(self) -> str:
+        """What a form or a client answers it by."""
+        return _approval_id(self.action) if self.pending.kind == "approval" else self.pending.id
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,18 +146,24 @@ class Thread:
             if approved and action.phase == "pending_approval" and (void := await self._why_void(action)):
                 raise RunError(f"This can no longer run. {void}")
             if approved:
+                # Read last, as a run can go on and ask again at any moment.
+                action = await self._ledger.get(action.id)
+                if action.phase != "pending_approval" or wait_id != _approval_id(action):
+                    raise PhaseError(CHANGED, action)
                 await self._ledger.approve(
-                    wait_id, approver_id=name, groups=groups, reason=reason, inputs=inputs
+                    action.id, approver_id=name, groups=groups, reason=reason, inputs=inputs
                 )
             else:
-                await self._ledger.deny(wait_id, approver_id=name, groups=groups, reason=reason)
+                await self._ledger.deny(action.id, approver_id=name, groups=groups, reason=reason)
         except PhaseError:
-            action = await self._ledger.latest(wait_id) or action
+            asks_again = action.phase == "pending_approval" and wait_id != _approval_id(action)
+            action = await self._ledger.latest(action.id) or action
             is_refused = action.phase in REFUSED
-            has_signed = any(signature.by == name for signature in action.signatures)
-            is_same = (has_signed or not is_refused) if approved else is_refused
+            said_yes = any(signature.by == name for signature in action.signatures)
+            is_same = (said_yes or not (is_refused or asks_again)) if approved else is_refused
             if not is_same or inputs not in (None, action.inputs, action.shown_inputs):
-                raise RunError(f"This no longer waits for a decision. {action.reason}") from None
+                over = f"This no longer waits for a decision. {action.reason}"
+                raise RunError(CHANGED if asks_again else over) from None
 
     async def answer(self, wait_id: str, answer: Any) -> None:
         """Answer a question. To repeat the answer changes nothing."""
@@ -164,7 +177,7 @@ class Thread:
     async def withdraw(self, wait_id: str) -> None:
         """Give up a call that waits. The model is told, and goes on without it."""
         action = await self._action(wait_id)
-        if all(wait.pending.id != wait_id for wait in (await self.standing()).waits):
+        if all(wait.pending.id != wait_id.partition(_AGAIN)[0] for wait in (await self.standing()).waits):
             return
         # Only a person who has checked can close a call whose outcome is unknown, so its run ends instead.
         if (await self._ledger.cancel(action.id, by=self.person.name)).phase == "unknown":
@@ -191,7 +204,7 @@ class Thread:
         return await find_all(self.runs.store, query)
 
     async def _action(self, wait_id: str) -> Action:
-        action = await self._ledger.find(action_behind(_checked("interrupt", wait_id)))
+        action = await self._ledger.find(action_behind(_checked("interrupt", wait_id).partition(_AGAIN)[0]))
         if action is None or all(row.id != action.run_id for row in await self._rows()):
             raise RunError(f"Nothing in this conversation waits under the id {wait_id!r}.")
         return action
@@ -206,7 +219,7 @@ class Thread:
 
     async def _wait(self, pending: Pending, call_id: str) -> Wait:
         action = await self._ledger.get(pending.action_id)
-        is_theirs = pending.kind == "approval" and self._may_sign(action)
+        is_theirs = pending.kind == "approval" and await self._may_sign(action)
         void = await self._why_void(action) if is_theirs else None
         return Wait(
             pending=pending, action=action, call_id=call_id, may_decide=is_theirs and not void, void=void
@@ -215,10 +228,16 @@ class Thread:
     async def _why_void(self, action: Action) -> str | None:
         return await why_void(self._worker.runner.blueprint, self.runs, action)
 
-    def _may_sign(self, action: Action) -> bool:
-        has_signed = any(signature.by == self.person.name for signature in action.signatures)
-        is_short = has_signed and action.decision and len(action.signatures) < action.decision.quorum
-        return not is_short and self._ledger.why_not(action, self.person.name, self.person.groups) is None
+    async def _may_sign(self, action: Action) -> bool:
+        if self._ledger.why_not(action, self.person.name, self.person.groups):
+            return False
+        return not await has_signed(self._ledger, action, self.person.name)
+
+
+def _approval_id(action: Action) -> str:
+    """Each time that an action asks has its own id, so that no earlier yes fits it."""
+    count = times_asked(action)
+    return action.id if count <= 1 else f"{action.id}{_AGAIN}{count}"
 
 
 def _checked(what: str, id: str) -> str:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from handrail._views.runs import first_messages
 from handrail._web.access import Person
+from handrail._web.asking import has_signed, times_asked
 from handrail._web.inbox.steward import Steward
-from handrail._web.inbox.verdicts import WAITING, Verdict, times_asked, verdicts_of
+from handrail._web.inbox.verdicts import WAITING, Verdict, verdicts_of
 from handrail_action_kernel import Action, Approval, Ledger, Query, Reader
 from handrail_action_kernel.internal import History, digest_of_inputs
 
@@ -76,7 +77,7 @@ class Cards:
             is_mine=not self._ledger.why_not(action, person.name, person.groups),
             may_deny=not self._ledger.why_not(action, person.name, person.groups, denying=True),
             can_undo=await self._steward.can_undo(action),
-            has_signed=person.name in approval.signed and len(approval.signed) < approval.quorum,
+            has_signed=await has_signed(self._ledger, action, person.name),
         )
 
     async def _earlier(self, action: Action) -> list[Action]:

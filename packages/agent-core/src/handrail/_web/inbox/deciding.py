@@ -6,9 +6,10 @@ import contextlib
 from collections.abc import Mapping
 
 from handrail._web.access import Person
+from handrail._web.asking import CHANGED, times_asked
 from handrail._web.inbox import edits
 from handrail._web.inbox.steward import Steward
-from handrail._web.inbox.verdicts import WAITING, times_asked, verdicts_of
+from handrail._web.inbox.verdicts import WAITING, verdicts_of
 from handrail._web.inbox.waker import Waker
 from handrail_action_kernel import Action, ApprovalError, InputError, Ledger, PhaseError
 
@@ -58,7 +59,7 @@ class Decider:
         except InputError as error:
             raise NotRecorded(422, str(error)) from None
         if after.id != action.id or after.phase not in WAITING:
-            self._waker.decided(action)
+            await self._waker.decided(action)
 
     async def _record(self, person: Person, action: Action, form: Mapping[str, str]) -> Action:
         ledger, decision, reason = self._ledger, form["decision"], reason_in(form)
@@ -68,9 +69,6 @@ class Decider:
         if decision not in ("approve", "edit"):
             happened = decision == "happened"
             return await ledger.settle(action.id, happened=happened, by=name, groups=groups, reason=reason)
-        asked = str(times_asked(action))
-        if action.phase == "pending_approval" and form.get("asked", asked) != asked:
-            raise NotRecorded(409, "The question has changed since your page showed it. Read it again.")
         if void := await self._steward.why_void(action):
             raise NotRecorded(409, f"This can no longer run. {void}")
         inputs = None
@@ -79,6 +77,12 @@ class Decider:
             judge = await self._steward.judge_of(action)
             if refusal := await judge.check_edit(action.id, inputs=inputs, approver_id=name, groups=groups):
                 raise NotRecorded(422, f"These inputs would be refused: {refusal}")
+        # Read last, as the checks above take time, in which a run can go on and ask again.
+        now = await ledger.get(action.id)
+        if now.phase != "pending_approval":
+            raise PhaseError(f"This action does not wait for approval. {now.reason}", now)
+        if form.get("asked", str(times_asked(action))) != str(times_asked(now)):
+            raise NotRecorded(409, CHANGED)
         return await ledger.approve(action.id, approver_id=name, groups=groups, reason=reason, inputs=inputs)
 
     async def _is_repeat(self, person: Person, action: Action, form: Mapping[str, str]) -> bool:

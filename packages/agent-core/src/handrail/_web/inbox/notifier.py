@@ -13,6 +13,7 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
+from handrail._web.asking import times_asked
 from handrail._web.callbacks import cause_of
 from handrail._web.inbox.verdicts import WAITING
 from handrail_action_kernel import Action, Changes, LeaseHeldError, Ledger
@@ -27,9 +28,10 @@ log = logging.getLogger("handrail")
 
 
 def _key(action: Action) -> str:
-    """An action is news again when its outcome is lost, or when it is put to other approvers."""
+    """An action is news again when its outcome is lost, when it asks again, or asks other approvers."""
     approvers = json.dumps(action.decision and action.decision.approvers)
-    return f"{action.id}/{action.phase}/{hashlib.sha256(approvers.encode()).hexdigest()[:12]}"
+    key = f"{action.id}/{action.phase}/{hashlib.sha256(approvers.encode()).hexdigest()[:12]}"
+    return key if times_asked(action) <= 1 else f"{key}/{times_asked(action)}"
 
 
 class Notifier:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 
 from starlette.requests import Request
 from starlette.responses import Response
 
+from handrail._web.asking import has_signed
 from handrail._web.inbox import timeline
 from handrail._web.inbox.cards import Card, Cards
 from handrail._web.inbox.deciding import RECORDED_AS, Decider, NotRecorded, reason_in
@@ -55,6 +56,7 @@ class QueuePages:
             decided=decided[0].id if decided else None,
             edit=await self._ledger.latest(decided[0].id) if decided else None,
             recorded=[action for action in together if action.id in recorded],
+            signed={action.id for action in together if await has_signed(self._ledger, action, person.name)},
             not_recorded=[action for action in together if action.id not in recorded],
             decision=request.query_params.get("as"),
             over=[action for action in await self._named(request, "shown") if action.phase not in WAITING],
@@ -153,16 +155,15 @@ class QueuePages:
             typed=typed,
         )
 
-    def _keep(self, request: Request, place: Place) -> Callable[[Action], bool]:
+    def _keep(self, request: Request, place: Place) -> Callable[[Action], Awaitable[bool]]:
         person = person_of(request)
 
-        def is_wanted(action: Action) -> bool:
+        async def is_wanted(action: Action) -> bool:
             if not place.get("mine"):
                 return True
-            has_signed = action.phase == "pending_approval" and any(
-                each.by == person.name for each in action.signatures
-            )
-            return not has_signed and not self._ledger.why_not(action, person.name, person.groups)
+            if self._ledger.why_not(action, person.name, person.groups):
+                return False
+            return not await has_signed(self._ledger, action, person.name)
 
         return is_wanted
 

@@ -66,8 +66,3 @@ def verdicts_of(action: Action) -> list[Verdict]:
             by = None if event.type in _BY_NOBODY else event.by
             found.append(Verdict(event.type, kind, label, by, event.at, action.redact(event.reason)))
     return [each for each in found if each.kind != "allowed"] or found[-1:]
-
-
-def times_asked(action: Action) -> int:
-    """A form carries this, so that it cannot answer a question that was put after it was shown."""
-    return sum(event.type == "asked" for event in action.events)

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import islice
@@ -59,7 +59,7 @@ class Waiting:
             self._expiries_due = time.monotonic() + min(100 * (time.monotonic() - began), 5)
 
     async def page(
-        self, query: Query, cursor: str | None, size: int, keep: Callable[[Action], bool]
+        self, query: Query, cursor: str | None, size: int, keep: Callable[[Action], Awaitable[bool]]
     ) -> tuple[list[Action], str | None]:
         """Return the next actions that fit, oldest first, and the cursor of the rest."""
         found: list[Action] = []
@@ -68,7 +68,7 @@ class Waiting:
             search = functools.partial(Reader.search, query=query, limit=size - len(found), cursor=cursor)
             rows, cursor = await self._store.view(search)
             actions = await self._ledger.get_many(row.id for row in rows)
-            found += [action for action in actions if action.phase in WAITING and keep(action)]
+            found += [action for action in actions if action.phase in WAITING and await keep(action)]
             read += len(rows)
             if cursor is None:
                 break

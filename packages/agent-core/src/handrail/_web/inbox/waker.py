@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import logging
 import time
@@ -14,11 +15,12 @@ import anyio.lowlevel
 
 from handrail._base.background import spawn
 from handrail._base.errors import RunError
+from handrail._journal.ids import stream_of
 from handrail._run.runs import Runs
 from handrail._views.paging import rows_of
 from handrail._web.callbacks import cause_of
 from handrail._web.inbox.steward import Steward
-from handrail_action_kernel import Action, Changes, DamagedError, Listed, Query
+from handrail_action_kernel import Action, Changes, DamagedError, Listed, Query, StoreError
 from handrail_action_kernel.internal import invoke
 
 AT_ONCE = 32
@@ -38,7 +40,8 @@ class Waker:
         self._slots = anyio.Semaphore(AT_ONCE)
         self._waits: dict[tuple[str, int], set[str]] = {}
         """For each version of a waiting run, the actions that nobody has been told about."""
-        self._told: dict[str, set[str]] = {}
+        self._told: dict[tuple[str, int], set[str]] = {}
+        """By version too, as a run can come to wait for the same action again."""
         self._resumed: set[tuple[str, int]] = set()
         self._undos_told: set[str] = set()
         self._due = 0.0
@@ -47,14 +50,16 @@ class Waker:
     def has_listeners(self) -> bool:
         return self._on_decided is not None or self._steward.has_agent
 
-    def decided(self, action: Action) -> None:
+    async def decided(self, action: Action) -> None:
         """Pass on a decision, without making the person wait for the run."""
         run_id = action.labels.get("root_run_id")
         if run_id and action.undoes and self._steward.has_agent:
             self._undos_told.add(action.id)
             self.start(run_id, functools.partial(self._steward.go_on_undoing, action.id))
         elif run_id and not action.undoes and self.has_listeners:
-            self._told.setdefault(run_id, set()).add(action.id)
+            with contextlib.suppress(StoreError):  # At worst, it is woken twice.
+                if run := await self._runs.store.view(lambda reader: reader.head(stream_of(run_id[:200]))):
+                    self._told.setdefault((run_id, run.seq), set()).add(action.id)
             self._wake(run_id)
 
     def start(self, run_id: str, work: Callable[[str], Any]) -> asyncio.Task[None]:
@@ -68,7 +73,7 @@ class Waker:
         for action in changes.decided:
             # An undo's run is over, and so is not among those that wait.
             if action.undoes and action.id not in self._undos_told:
-                self.decided(action)
+                await self.decided(action)
             self._undos_told.discard(action.id)
         if not (changes.asked or changes.decided or time.monotonic() >= self._due):
             return
@@ -93,16 +98,16 @@ class Waker:
         async for row in self._roots("waiting"):
             version = row.id, row.seq
             try:
-                waits[version] = await self._look_at(row.id, self._waits.get(version), open_ids)
+                waits[version] = await self._look_at(version, open_ids)
             except (DamagedError, RunError) as error:
                 waits[version] = set()
                 log.warning("Run %s cannot be woken. %s", row.id, error)
         self._waits = waits
-        waiting = {run_id for run_id, _ in waits}
-        self._told = {run_id: ids for run_id, ids in self._told.items() if run_id in waiting}
+        self._told = {version: ids for version, ids in self._told.items() if version in waits}
 
-    async def _look_at(self, run_id: str, untold: set[str] | None, open_ids: frozenset[str]) -> set[str]:
+    async def _look_at(self, version: tuple[str, int], open_ids: frozenset[str]) -> set[str]:
         """Wake a run if one of its waits is over, and return those that are not."""
+        run_id, untold = version[0], self._waits.get(version)
         if untold is None:
             await anyio.lowlevel.checkpoint()
             untold = set((await self._runs.get(run_id)).waits_for)
@@ -110,7 +115,7 @@ class Waker:
             return untold
         await anyio.lowlevel.checkpoint()
         pending = await self._runs.pending(await self._runs.get(run_id))
-        if untold - {item.id for item in pending} - self._told.get(run_id, set()):
+        if untold - {item.id for item in pending} - self._told.get(version, set()):
             self._wake(run_id)
         # No decision ends a wait for a sign-in, so there is nothing to look for there.
         return untold & {item.id for item in pending if item.kind in ("approval", "unknown")}
