@@ -9,6 +9,7 @@ from datetime import datetime
 from handrail._journal.reading import actions_of
 from handrail._views.events import Viewer
 from handrail._web.chat.worker import Worker
+from handrail._web.hiding import Hider
 from handrail_action_kernel import Event, Listed, Query, Reader
 
 _ROWS_PER_READ = 200
@@ -42,7 +43,9 @@ async def threads_of(
     found = await runs.store.view(read)
     summaries = []
     for last, first_id, start, is_waiting in found[:limit]:
-        shown = (await Viewer(runs, await actions_of(runs.ledger, first_id)).show(first_id, start)).details
+        viewer = Viewer(runs, await actions_of(runs.ledger, first_id))
+        viewer.secrets |= await Hider(runs.store).secrets(first_id)
+        shown = (await viewer.show(first_id, start)).details
         title = shown["message"].strip() or ", ".join(file["name"] for file in shown.get("files", ()))
         summaries.append(
             Summary(id=last.session_id or "", title=title[:120], at=last.created_at, is_waiting=is_waiting)

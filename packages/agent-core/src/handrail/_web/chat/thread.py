@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import anyio
@@ -23,7 +23,9 @@ from handrail._run.voided import why_void
 from handrail._web.access import Person
 from handrail._web.asking import CHANGED, has_signed, times_asked
 from handrail._web.chat.worker import KEY_PREFIX, UNFINISHED, Status, Worker
+from handrail._web.hiding import without
 from handrail_action_kernel import Action, Listed, PhaseError, Query
+from handrail_action_kernel.internal import redact
 
 MAX_ID_CHARS = 200
 _TICK_SECONDS = 0.06
@@ -211,14 +213,17 @@ class Thread:
 
     async def _open_run(self, run_id: str) -> OpenRun:
         state, status = await self._worker.tend(run_id)
-        waits = []
+        waits, secrets = [], state.conversation.secrets
         for call in state.open_calls.values() if state.status == "waiting" and status != "stopped" else ():
             for pending in await pending_behind(self._ledger, run_id, call.action_id):
-                waits.append(await self._wait(pending, call.action_id))
-        return OpenRun(state=state, status=status, waits=waits, error=self._worker.error_of(state))
+                waits.append(await self._wait(pending, call.action_id, secrets))
+        error = redact(self._worker.error_of(state), secrets)
+        return OpenRun(state=state, status=status, waits=waits, error=error)
 
-    async def _wait(self, pending: Pending, call_id: str) -> Wait:
-        action = await self._ledger.get(pending.action_id)
+    async def _wait(self, pending: Pending, call_id: str, secrets: frozenset[str]) -> Wait:
+        action = without(secrets, await self._ledger.get(pending.action_id))
+        question = redact(pending.question, secrets)
+        pending = replace(pending, inputs=action.shown_inputs, reason=action.reason, question=question)
         is_theirs = pending.kind == "approval" and await self._may_sign(action)
         void = await self._why_void(action) if is_theirs else None
         return Wait(

@@ -13,6 +13,7 @@ from handrail._run.outcomes import OVER
 from handrail._views.events import RunEvent, Viewer
 from handrail._web.chat.thread import Standing, Thread
 from handrail._web.chat.worker import KEY_PREFIX, UNFINISHED
+from handrail._web.hiding import Hider, without
 from handrail_action_kernel import Action, Listed
 
 _SHOWN = ("run_started", "model_replied", "tool_returned", "question_answered", "run_finished")
@@ -66,6 +67,8 @@ class Transcript:
         self._settled: dict[str, list[tuple[int, Entry]]] = {}
         """By run, each entry with its event's position in the store."""
         self._secrets: set[str] = set()
+        self._settled_under = 0
+        """How many secrets were known when the first of those entries was made."""
 
     async def view(self) -> View:
         standing = await self._thread.standing()
@@ -98,6 +101,11 @@ class Transcript:
         """Return the thread in the order in which it happened. Compaction takes nothing from it."""
         first = len(standing.rows) - (self._last or len(standing.rows))
         rows = [row for place, row in enumerate(standing.rows) if place >= first or row.phase in UNFINISHED]
+        if rows:
+            self._secrets |= await Hider(self._thread.runs.store).secrets(rows[-1].id)
+        if len(self._secrets) > self._settled_under:  # The user may have typed one before its call.
+            self._settled_under = len(self._secrets)
+            self._settled.clear()
         fresh = await self._read([row for row in rows if row.id not in self._settled])
         placed = [pair for row in rows for pair in fresh.get(row.id) or self._settled.get(row.id, [])]
         return [entry for _, entry in sorted(placed, key=lambda pair: pair[0])]
@@ -109,7 +117,10 @@ class Transcript:
         for row in rows:
             actions = await runs.ledger.actions(run_id=row.id, limit=None)
             self._secrets.update(secret for action in actions for secret in action.secrets)
-            viewer, reader = Viewer(runs, actions), _Reader(actions)
+            viewer, reader = (
+                Viewer(runs, actions),
+                _Reader([without(self._secrets, each) for each in actions]),
+            )
             viewer.secrets = self._secrets
             found[row.id] = [
                 (event.position, entry)

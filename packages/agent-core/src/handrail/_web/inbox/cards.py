@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from handrail._views.runs import first_messages
 from handrail._web.access import Person
 from handrail._web.asking import has_signed, times_asked
+from handrail._web.hiding import Hider
 from handrail._web.inbox.steward import Steward
 from handrail._web.inbox.verdicts import WAITING, Verdict, verdicts_of
 from handrail_action_kernel import Action, Approval, Ledger, Query, Reader
@@ -62,7 +63,8 @@ class Cards:
     async def of(self, person: Person, actions: Sequence[Action]) -> list[Card]:
         run_ids = {run_id for action in actions if (run_id := action.labels.get("root_run_id"))}
         messages = await first_messages(self._ledger.store, run_ids)
-        return [await self._card(person, action, messages) for action in actions]
+        shown = await Hider(self._ledger.store).shown(actions)
+        return [await self._card(person, action, messages) for action in shown]
 
     async def _card(self, person: Person, action: Action, messages: dict[str, str]) -> Card:
         approval = await self._ledger.approval(action)

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from handrail._views.paging import pages_of
+from handrail._web.hiding import Hider
 from handrail._web.inbox.requests import Place
 from handrail._web.inbox.site import page
 from handrail._web.inbox.verdicts import DECISIONS, verdicts_of
@@ -40,9 +41,10 @@ class HistoryPages:
         await self._waiting.catch_up()
         cursor = place.cursor("before", is_timed=query.order == "decided")
         rows, older = await self._ledger.store.view(lambda reader: reader.search(query, PAGE_ROWS, cursor))
-        actions = await self._ledger.get_many(row.id for row in rows)
+        hider = Hider(self._ledger.store)
+        actions = await hider.shown(await self._ledger.get_many(row.id for row in rows))
         later = await self._ledger.get_many(each.replaced_by for each in actions if each.replaced_by)
-        edits = {each.replaces: each for each in later if each.replaces}
+        edits = {each.replaces: each for each in await hider.shown(later) if each.replaces}
         return page(request, "history", place=place, actions=actions, edits=edits, older=older)
 
     async def export(self, request: Request) -> Response:
@@ -53,9 +55,11 @@ class HistoryPages:
 
     async def _lines(self, query: Query) -> AsyncIterator[str]:
         yield "\ufeff" + _csv([_COLUMNS])  # Without the mark, Excel does not take the file for UTF-8.
+        hider = Hider(self._ledger.store)
         # In this order no decision that is made meanwhile moves a row.
         async for rows in pages_of(self._ledger.store, replace(query, order="newest")):
-            yield _csv(map(_cells, await self._ledger.get_many(row.id for row in rows)))
+            actions = await self._ledger.get_many(row.id for row in rows)
+            yield _csv(map(_cells, await hider.shown(actions)))
 
 
 def _query(place: Place) -> Query:

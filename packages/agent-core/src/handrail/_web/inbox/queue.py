@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from handrail._web.asking import has_signed
+from handrail._web.hiding import Hider
 from handrail._web.inbox import timeline
 from handrail._web.inbox.cards import Card, Cards
 from handrail._web.inbox.deciding import RECORDED_AS, Decider, NotRecorded, reason_in
@@ -38,6 +39,7 @@ class QueuePages:
         if decided and decided[0].id not in [action.id for action in actions]:
             actions = sorted([*actions, decided[0]], key=lambda action: action.created_at)
         cards = await self._cards.of(person, actions)
+        edit = await self._ledger.latest(decided[0].id) if decided else None
         together = await self._named(request, "together")
         events = RECORDED_AS.get(request.query_params.get("as", ""), ())
         recorded = {
@@ -54,7 +56,7 @@ class QueuePages:
             after=after,
             before=await self._waiting.before(query, cursor, PAGE_CARDS) if cursor else None,
             decided=decided[0].id if decided else None,
-            edit=await self._ledger.latest(decided[0].id) if decided else None,
+            edit=edit and (await Hider(self._ledger.store).shown([edit]))[0],
             recorded=[action for action in together if action.id in recorded],
             signed={action.id for action in together if await has_signed(self._ledger, action, person.name)},
             not_recorded=[action for action in together if action.id not in recorded],
@@ -125,7 +127,7 @@ class QueuePages:
             "action",
             refusal.status if refusal else 200,
             card=card,
-            lines=timeline.action_lines(await self._ledger.history(action.id)),
+            lines=timeline.action_lines(card.action, await self._ledger.history(action.id)),
             place=Place.in_queue(given.get("back", "")),
             problem=str(refusal or ""),
             typed=typed or {},
@@ -168,7 +170,8 @@ class QueuePages:
         return is_wanted
 
     async def _named(self, request: Request, key: str) -> list[Action]:
-        return await self._get(request.query_params.get(key, "").split(","))
+        actions = await self._get(request.query_params.get(key, "").split(","))
+        return await Hider(self._ledger.store).shown(actions)
 
     async def _get(self, ids: list[str]) -> list[Action]:
         plausible = [id for id in ids[:MAX_TOGETHER] if id.isalnum() and len(id) <= 100]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import re
+from dataclasses import replace
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -18,6 +19,7 @@ from handrail._run.runs import Runs
 from handrail._views.audit import audit_of
 from handrail._views.metrics import metrics_of
 from handrail._views.runs import STATUSES, RunFilter, list_runs, status_of
+from handrail._web.hiding import Hider
 from handrail._web.inbox import timeline
 from handrail._web.inbox.deciding import MAX_REASON_CHARS
 from handrail._web.inbox.requests import Place, form_of, person_of
@@ -63,15 +65,17 @@ class RunPages:
         open_ids = {item.id for item in pending}
         awaited = await runs.ledger.get_many(id for id in state.waits_for if id not in open_ids)
         entries = await audit_of(runs, state.id)
+        secrets = await Hider(runs.store).secrets(state.id)
+        stops = stops_of(state, status, pending, awaited)
         items, more = timeline.run_page(entries, int(number), PAGE_LINES)
         return page(
             request,
             "run",
             run=state,
             message=entries[0].details["message"],
-            key=redact(state.start.key, state.conversation.secrets),
+            key=redact(state.start.key, secrets),
             status_now=status,
-            stops=stops_of(state, status, pending, awaited),
+            stops=[replace(stop, why=redact(stop.why, secrets)) for stop in stops],
             served=self._steward.serves(state),
             can_undo=state.finished
             and any(each.declaration.undoable for each in await actions_of(runs.ledger, state.id)),

@@ -11,8 +11,9 @@ from handrail._journal.state import as_text
 from handrail._models.prices import recorded_cost
 from handrail._views.audit import AuditEntry
 from handrail._web.text import as_json, clip
-from handrail_action_kernel import Event
+from handrail_action_kernel import Action, Event
 
+_QUOTING = ("inputs", "payload", "reason")
 # Event -> what happened, and its tone. The ledger's bookkeeping, such as a claim, is left out.
 _ACTION_EVENTS = {
     "proposed": ("Proposed", ""),
@@ -87,8 +88,13 @@ def dollars(amount: float | None) -> str:
     return "<$0.0001" if 0 < amount < 0.0001 else f"${amount:.4f}"
 
 
-def action_lines(events: Sequence[Event]) -> list[Line]:
-    return [line for event in events if (line := _action_line(event.type, event.at, event.data))]
+def action_lines(action: Action, events: Sequence[Event]) -> list[Line]:
+    lines = []
+    for event in events:
+        quoting = {name: action.redact(event.data[name]) for name in _QUOTING if name in event.data}
+        if line := _action_line(event.type, event.at, {**event.data, **quoting}):
+            lines.append(line)
+    return lines
 
 
 def run_page(entries: Sequence[AuditEntry], number: int, size: int) -> tuple[list[Line | Group], bool]:
