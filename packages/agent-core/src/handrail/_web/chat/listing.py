@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from handrail._journal.reading import actions_of
+from handrail._run.runs import Runs
 from handrail._views.events import Viewer
 from handrail._web.chat.worker import Worker
 from handrail._web.hiding import Hider
@@ -31,26 +33,31 @@ async def threads_of(
     runs = worker.runs
     own = Query(kind="run", user_id=user_id, agent=worker.runner.blueprint.name, parent=None)
 
-    def read(reader: Reader) -> list[tuple[Listed, str, Event, bool]]:
+    def read(reader: Reader) -> list[tuple[Listed, str, Sequence[Event], bool]]:
         found = []
         for last in _last_runs(reader, own, limit + 1, cursor):
             session = dataclasses.replace(own, session_id=last.session_id)
             for first in reader.search(dataclasses.replace(session, order="oldest"), limit=1).rows:
                 is_waiting = reader.count(dataclasses.replace(session, phases=["waiting"])) > 0
-                found += [(last, first.id, start, is_waiting) for start in reader.read(first.name)[:1]]
+                events = reader.read_many([first.name]).get(first.name, [])
+                found.append((last, first.id, events[:1], is_waiting))
         return found
 
     found = await runs.store.view(read)
     summaries = []
     for last, first_id, start, is_waiting in found[:limit]:
-        viewer = Viewer(runs, await actions_of(runs.ledger, first_id))
-        viewer.secrets |= await Hider(runs.store).secrets(first_id)
-        shown = (await viewer.show(first_id, start)).details
-        title = shown["message"].strip() or ", ".join(file["name"] for file in shown.get("files", ()))
+        title = await _title(runs, first_id, start[0]) if start else "A damaged conversation"
         summaries.append(
             Summary(id=last.session_id or "", title=title[:120], at=last.created_at, is_waiting=is_waiting)
         )
     return summaries, str(found[limit - 1][0].position) if len(found) > limit else None
+
+
+async def _title(runs: Runs, run_id: str, start: Event) -> str:
+    viewer = Viewer(runs, await actions_of(runs.ledger, run_id))
+    viewer.secrets |= await Hider(runs.store).secrets(run_id)
+    shown = (await viewer.show(run_id, start)).details
+    return shown["message"].strip() or ", ".join(file["name"] for file in shown.get("files", ()))
 
 
 def _last_runs(reader: Reader, own: Query, limit: int, cursor: str | None) -> list[Listed]:

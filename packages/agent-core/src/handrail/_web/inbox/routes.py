@@ -25,7 +25,7 @@ from handrail._web.inbox.site import page, site
 from handrail._web.inbox.steward import Steward
 from handrail._web.inbox.waiting import Waiting
 from handrail._web.inbox.waker import Waker
-from handrail_action_kernel import ActionNotFoundError, StoreError
+from handrail_action_kernel import ActionNotFoundError, DamagedError, StoreError
 
 log = logging.getLogger("handrail")
 
@@ -69,6 +69,8 @@ async def _problem(request: Request, error: Exception) -> Response:
         response = page(request, "problem", error.status_code, message=error.detail)
         response.headers.update(error.headers or {})  # Such as a redirect to the host's sign-in.
         return response
+    if isinstance(error, DamagedError):
+        return page(request, "problem", 500, message=str(error))
     if isinstance(error, StoreError):
         log.warning("The inbox cannot reach its store. %s", error)
         message = "The store cannot be reached. Try again in a moment; the server's log says why."

@@ -18,7 +18,7 @@ from handrail._run.lineage import Lineage
 from handrail._run.runs import Runs
 from handrail._run.undo import UndoResult, plan_undo
 from handrail._run.voided import why_void
-from handrail_action_kernel import Action, Ledger, Listed, StoreError
+from handrail_action_kernel import Action, DamagedError, Ledger, Listed, StoreError
 
 CUT_OFF = "inbox-cut-off"
 """The record space of the runs that an inbox was driving when it stopped."""
@@ -104,15 +104,14 @@ class Steward:
         if root is None:
             return None
         try:
-            blueprint = runner_of(self.agent_for(root)).blueprint
-        except HandrailError:  # The model that it began with cannot be had here.
+            return await why_void(runner_of(self.agent_for(root)).blueprint, self._runs, action)
+        except (HandrailError, DamagedError):  # Its model cannot be had here, or a part of it not be read.
             return None
-        return await why_void(blueprint, self._runs, action)
 
     async def judge_of(self, action: Action) -> Ledger:
         """Return what can best say if an edit will pass: the agent's own tool and gates, else the record."""
         if root := await self._root_served(action):
-            with anyio.move_on_after(_ASK_SECONDS), contextlib.suppress(HandrailError):
+            with anyio.move_on_after(_ASK_SECONDS), contextlib.suppress(HandrailError, DamagedError):
                 lineage = Lineage(runner_of(self.agent_for(root)).blueprint, self._runs)
                 if member := await lineage.member(action.labels["run_id"]):
                     return member.kernel
@@ -157,5 +156,8 @@ class Steward:
     async def _root_served(self, action: Action) -> RunState | None:
         """Return the root run of an action, if it can be driven here."""
         run_id = action.labels.get("root_run_id")
-        root = await self._runs.find(run_id) if run_id and self._agent else None
+        try:
+            root = await self._runs.find(run_id) if run_id and self._agent else None
+        except (DamagedError, RunError):  # Its own page says so.
+            return None
         return root if root and self.serves(root) and not self.elsewhere(root) else None
