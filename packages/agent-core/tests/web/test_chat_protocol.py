@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 
-from handrail import Agent, ChatApp, ConfigurationError, Limits, tool
+from handrail import Agent, ChatApp, ConfigurationError, Limits, Policy, tool
 from handrail._web.chat import pages, worker
 from handrail.testing import ScriptedModel
 from support import chat
 from support.chat import HelpDesk, identify
-from support.inbox import eventually, served
+from support.inbox import Person, eventually, served
 from support.oauth_server import NODE, node_package
 
 desk = chat.desk
@@ -337,3 +337,37 @@ def test_a_call_that_can_no_longer_run_is_not_put_to_the_user(node, url, desk):
         assert not asked["metadata"]["mayDecide"] and "can no longer run" in asked["message"]
         assert "can no longer run" in client.run(resume=[reply(asked, {"approved": True})]).error
         assert Client(node, deployed).run(resume=[reply(asked, status="cancelled")]).interrupts == []
+
+
+@pytest.mark.parametrize("deed", ["answer", "skip"])
+def test_a_run_goes_on_although_the_tab_is_closed_right_after_an_answer(node, desk, deed, monkeypatch):
+    async def no_watch(self):
+        """It does not look again at a run that waits for no decision."""
+
+    monkeypatch.setattr(worker.Worker, "_watch", no_watch)
+    with served(desk.chat()) as url, Person(url, headers={"x-user": "ada"}) as ada:
+        [asked] = Client(node, url).run("find").interrupts
+        form = {"csrf": ada.csrf(), "which": asked["id"], "do": deed, "field-0": "7"}
+        assert ada.post("/?thread=t-1", data=form).status_code == 204
+        eventually(lambda: len(desk.model.requests) == 2)
+
+
+def test_a_user_cannot_decide_an_operators_undo(node, desk):
+    @tool(sandbox="read", effects=["external_call"], undo=lambda inputs, output: ("take_back", inputs))
+    def refund(amount: int) -> None:
+        """Refund an amount."""
+
+    @tool(sandbox="read", effects=["external_call"])
+    def take_back(amount: int) -> None:
+        """Take a refund back."""
+
+    policy = Policy.from_yaml("default: ask\nrules: [{tools: [refund], decision: allow}]")
+    options = {"tools": [refund, take_back], "policy": policy}
+    agent = desk.agent(**options)
+    run = agent.run_sync("refund 5", user_id="ada", session_id="t-1")
+    [undo] = asyncio.run(agent.undo(run.run_id, by="ops")).pending
+    with served(desk.chat(**options)) as url:
+        for approved in (False, True):
+            ran = Client(node, url).run(resume=[reply({"id": undo.id}, {"approved": approved})])
+            assert "Nothing in this" in (ran.error or "")
+    assert len(desk.ledger.pending_sync()) == 1

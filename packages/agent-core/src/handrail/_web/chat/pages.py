@@ -92,6 +92,7 @@ class Pages:
         thread, form = await self._thread(request, person), await request.form()
         try:
             await _act(thread, form)
+            await thread.standing()  # This continues the run, as the tab may close before it looks again.
         except (HandrailError, KernelError) as error:
             if has_script(request):
                 raise

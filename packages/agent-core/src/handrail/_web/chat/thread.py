@@ -207,7 +207,8 @@ class Thread:
 
     async def _action(self, wait_id: str) -> Action:
         action = await self._ledger.find(action_behind(_checked("interrupt", wait_id).partition(_AGAIN)[0]))
-        if action is None or all(row.id != action.run_id for row in await self._rows()):
+        # An undo carries its run's id, but is an operator's call.
+        if action is None or action.undoes or all(row.id != action.run_id for row in await self._rows()):
             raise RunError(f"Nothing in this conversation waits under the id {wait_id!r}.")
         return action
 
