@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -33,7 +32,7 @@ async def threads_of(
     runs = worker.runs
     own = Query(kind="run", user_id=user_id, agent=worker.runner.blueprint.name, parent=None)
 
-    def read(reader: Reader) -> list[tuple[Listed, str, Sequence[Event], bool]]:
+    def read(reader: Reader) -> list[tuple[Listed, str, list[Event], bool]]:
         found = []
         for last in _last_runs(reader, own, limit + 1, cursor):
             session = dataclasses.replace(own, session_id=last.session_id)
