@@ -38,7 +38,7 @@ class HistoryPages:
     async def history(self, request: Request) -> Response:
         place = Place.of(request.query_params, _KEYS)
         query = _query(place)
-        await self._waiting.catch_up()
+        await self._waiting.catch_up(fully=True)
         cursor = place.cursor("before", is_timed=query.order == "decided")
         rows, older = await self._ledger.store.view(lambda reader: reader.search(query, PAGE_ROWS, cursor))
         hider = Hider(self._ledger.store)
@@ -49,7 +49,7 @@ class HistoryPages:
 
     async def export(self, request: Request) -> Response:
         query = _query(Place.of(request.query_params, _KEYS))
-        await self._waiting.catch_up()
+        await self._waiting.catch_up(fully=True)
         headers = {**HEADERS, "Content-Disposition": 'attachment; filename="handrail-history.csv"'}
         return StreamingResponse(self._lines(query), media_type="text/csv; charset=utf-8", headers=headers)
 

@@ -46,11 +46,11 @@ class Waiting:
         self._recount: asyncio.Task[None] | None = None
         self._expiries_due = 0.0
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, *, fully: bool = False) -> None:
         """Have the ledger notice the approvals that have expired, and the tools whose process has died."""
         queries = [Query(phases=["executing"])]
         began = time.monotonic()
-        if began >= self._expiries_due:
+        if fully or began >= self._expiries_due:
             queries.append(Query(phases=["pending_approval", "approved"], expired_by=datetime.now(UTC)))
         for query in queries:
             async for rows in pages_of(self._store, query):
