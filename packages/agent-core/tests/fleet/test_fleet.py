@@ -153,6 +153,16 @@ async def test_a_waiting_run_holds_no_worker_and_a_decision_wakes_it(make, desk,
     assert desk.done == ["refund 500", "refund 50"]
 
 
+async def test_a_member_of_a_group_decides_through_the_fleet(make):
+    policy = Policy.from_yaml("rules: [{tools: [refund], decision: ask, approvers: ['group:finance']}]")
+    _, fleet = make(steps(call("refund", amount=500), "Done"), policy=policy)
+    async with working(fleet):
+        first, second = [(await fleet.run("Refund me")).pending[0].id for _ in range(2)]
+    member = {"approver_id": "ada", "groups": ["finance"]}
+    decided = await fleet.approve(first, **member), await fleet.deny(second, **member)
+    assert [action.phase for action in decided] == ["approved", "rejected"]
+
+
 async def test_events_go_on_from_an_approval_although_no_worker_has_the_run_yet(make):
     _, fleet = make(steps(call("refund", amount=500), "Done"))
     async with working(fleet):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any, Generic, Unpack
 
 import anyio
@@ -93,19 +93,36 @@ class Fleet(Generic[Output]):
         approver_id: str,
         reason: str | None = None,
         inputs: Mapping[str, Any] | None = None,
+        groups: Iterable[str] = (),
     ) -> Action:
         """``Agent.approve``, then wake the run."""
         return await self._woken(
-            await self._agent.approve(action_id, approver_id=approver_id, reason=reason, inputs=inputs)
+            await self._agent.approve(
+                action_id, approver_id=approver_id, reason=reason, inputs=inputs, groups=groups
+            )
         )
 
-    async def deny(self, action_id: str, *, approver_id: str, reason: str | None = None) -> Action:
+    async def deny(
+        self, action_id: str, *, approver_id: str, reason: str | None = None, groups: Iterable[str] = ()
+    ) -> Action:
         """``Agent.deny``, then wake the run."""
-        return await self._woken(await self._agent.deny(action_id, approver_id=approver_id, reason=reason))
+        return await self._woken(
+            await self._agent.deny(action_id, approver_id=approver_id, reason=reason, groups=groups)
+        )
 
-    async def settle(self, action_id: str, *, happened: bool, by: str, reason: str | None = None) -> Action:
+    async def settle(
+        self,
+        action_id: str,
+        *,
+        happened: bool,
+        by: str,
+        reason: str | None = None,
+        groups: Iterable[str] = (),
+    ) -> Action:
         """``Agent.settle``, then wake the run."""
-        return await self._woken(await self._agent.settle(action_id, happened=happened, by=by, reason=reason))
+        return await self._woken(
+            await self._agent.settle(action_id, happened=happened, by=by, reason=reason, groups=groups)
+        )
 
     async def answer(self, question_id: str, answer: Any, *, user_id: str | None = None) -> Action:
         """``Agent.answer``, then wake the run."""
