@@ -213,12 +213,12 @@ async def test_a_remembered_secret_is_judged_and_never_shown():
     def get(card: SecretStr) -> str:
         return f"Card {card.get_secret_value()}"
 
-    kernel = Gated(policy({"key": "inputs.card"}, "memory.m.exists(card, card.startsWith('41'))"))
-    first = await kernel.call(get, {"card": "4111-2222-3333"}, proposed_by="agent", user_id="ann")
+    kernel = Gated(policy({"key": "inputs.card"}, "memory.m.exists(card, card.startsWith('vi'))"))
+    first = await kernel.call(get, {"card": "visa-2222-3333"}, proposed_by="agent", user_id="ann")
     second = await kernel.do("use", user_id="ann")
     assert second.phase == "pending_approval"
     shown = [event.to_json() for action in (first, second) for event in await kernel.history(action.id)]
-    assert "4111" not in json.dumps([shown, second.to_json(), await kernel.store.export_user("ann")])
+    assert "visa" not in json.dumps([shown, second.to_json(), await kernel.store.export_user("ann")])
 
 
 async def test_an_inner_policy_cannot_write_an_outer_ones_memory():

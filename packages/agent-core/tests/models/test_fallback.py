@@ -81,11 +81,11 @@ async def test_a_secret_input_that_a_provider_quotes_is_in_no_error_or_log(provi
     def log_in(pin: SecretStr) -> str:
         return "Welcome."
 
-    provider.plays(calls("log_in", {"pin": "pin-31337"}), failure("Not valid: {'pin': 'pin-31337'}", 422))
+    provider.plays(calls("log_in", {"pin": "pin-zebra"}), failure("Not valid: {'pin': 'pin-zebra'}", 422))
     agent = Agent.create(connector=at(provider), model=Fallback("a", "b"), tools=[log_in])
     with pytest.raises(ProviderError, match="Not valid") as caught:
         await agent.run("Go")
-    assert "Not valid" in caplog.text and "31337" not in caplog.text + str(caught.value)
+    assert "Not valid" in caplog.text and "zebra" not in caplog.text + str(caught.value)
 
 
 @pytest.mark.parametrize("models", [(), (7,), (["a", "b"],), (("openai",),)])

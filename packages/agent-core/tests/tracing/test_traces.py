@@ -79,12 +79,12 @@ def test_a_secret_input_is_in_no_span_of_a_sub_agent_or_a_compacted_history(span
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
     inputs = {"type": "object", "properties": {"pin": {"type": "string", "writeOnly": True}}}
     clerk = Agent.create(model=steps("Paid."), name="clerk").as_tool(description="Pays.", inputs=inputs)
-    script = [call("clerk", pin="pin-90210"), call("log_in", pin="pin-31337"), "Done."]
+    script = [call("clerk", pin="pin-90210"), call("log_in", pin="pin-zebra"), "Done."]
     model = ScriptedModel(script, context_window=1000)
     Agent.create(model=model, tools=[clerk, log_in]).run_sync("Pay")
-    assert "pin-31337" in model.requests[-1].messages[0].text
+    assert "pin-zebra" in model.requests[-1].messages[0].text
     text = str([dict(span.attributes) for span in spans()])
-    assert ("Paid." in text, "pin-90210" in text, "pin-31337" in text) == (True, False, False)
+    assert ("Paid." in text, "pin-90210" in text, "pin-zebra" in text) == (True, False, False)
 
 
 def test_a_secret_is_in_no_span_whoever_quotes_it(exporter, monkeypatch):
@@ -93,10 +93,10 @@ def test_a_secret_is_in_no_span_whoever_quotes_it(exporter, monkeypatch):
         return f"Welcome, {pin.get_secret_value()}"
 
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
-    script = [call("log_in", pin="pin-31337"), call("lookup", order="pin-31337"), "I used pin-31337."]
-    Agent.create(model=ScriptedModel(script), tools=[log_in, Desk().lookup]).run_sync("My pin is pin-31337")
+    script = [call("log_in", pin="pin-zebra"), call("lookup", order="pin-zebra"), "I used pin-zebra."]
+    Agent.create(model=ScriptedModel(script), tools=[log_in, Desk().lookup]).run_sync("My pin is pin-zebra")
     text = str([span.to_json() for span in exporter.get_finished_spans()])
-    assert "31337" not in text
+    assert "zebra" not in text
     assert all(f"{words} [redacted]" in text for words in ("My pin is", "Welcome,", "order", "I used"))
 
 
