@@ -60,10 +60,8 @@ async def test_effects_behind_a_sub_agent_that_waits_wait_too():
     assert desk.done == ["refund 500", "refund 1"]
 
 
-async def test_an_edited_delegation_goes_on_from_what_is_done(tmp_path):
-    desk = Desk()
-    later = [call("refund", amount=500), call("refund", amount=2)]
-    clerks_model = steps(call("refund", amount=1), later, "Done.")
+async def edited_in_mid_run(desk, clerks_model, tmp_path):
+    """A parent and its run, whose sub-agent had begun before an approver changed its task."""
 
     def boss(policy):
         clerk = desk.agent(clerks_model, name="clerk", description="Pays.")
@@ -75,6 +73,14 @@ async def test_an_edited_delegation_goes_on_from_what_is_done(tmp_path):
     await stricter.approve(result.pending[0].id, approver_id="ops")
     [delegation] = (await stricter.continue_run(result.run_id)).pending
     await stricter.approve(delegation.id, approver_id="ops", inputs={"task": "Leave out the last"})
+    return stricter, result
+
+
+async def test_an_edited_delegation_goes_on_from_what_is_done(tmp_path):
+    desk = Desk()
+    later = [call("refund", amount=500), call("refund", amount=2)]
+    clerks_model = steps(call("refund", amount=1), later, "Done.")
+    stricter, result = await edited_in_mid_run(desk, clerks_model, tmp_path)
 
     assert (await stricter.continue_run(result.run_id)).status == "completed"
     assert desk.done == ["refund 1", "refund 500"]
@@ -109,17 +115,7 @@ async def test_compaction_keeps_the_edited_task_and_not_the_first(tmp_path):
     desk = Desk()
     script = [call("refund", amount=500), *[call("lookup", order="word " * 100)] * 5, "Done."]
     clerks_model = ScriptedModel(script, context_window=800)
-
-    def boss(policy):
-        clerk = desk.agent(clerks_model, name="clerk", description="Pays.")
-        model = steps(call("clerk", task="Pay all three"), "Done.")
-        return Agent.create(model=model, tools=[clerk.as_tool()], policy=policy, store=tmp_path / "s.db")
-
-    result = await boss(Policy.allow_all()).run("Go")
-    stricter = boss(asking_for("clerk"))
-    await stricter.approve(result.pending[0].id, approver_id="ops")
-    [delegation] = (await stricter.continue_run(result.run_id)).pending
-    await stricter.approve(delegation.id, approver_id="ops", inputs={"task": "Leave out the last"})
+    stricter, result = await edited_in_mid_run(desk, clerks_model, tmp_path)
     await stricter.continue_run(result.run_id)
 
     _, heading, task = clerks_model.requests[-1].messages[0].text.partition("you are working on]")

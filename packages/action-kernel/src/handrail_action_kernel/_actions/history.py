@@ -215,8 +215,8 @@ def found_said(events: Sequence[ActionEvent]) -> list[str]:
         if isinstance(event, on.Judged) and event.decision:
             read = event.decision.facts or {}
             found += [str(parse(name[5:])) for name in read if name.startswith("said(") and read[name]]
-    inputs = History.of(events).inputs
-    if found and inputs.secrets:  # A decision records a value without its secrets.
+    # A decision records a value without its secrets.
+    if found and (inputs := History.of(events).inputs).secrets:
         values = [value for value in parse(inputs.text).values() if isinstance(value, str)]
         found += [value for value in (*values, *inputs.secrets) if redact(value, inputs.secrets) in found]
     return found

@@ -77,6 +77,11 @@ def charge(
         )
 
 
+def let_through(balance: Balance) -> Balance:
+    """``balance`` such that ``charge`` takes its amount whatever is left."""
+    return balance._replace(left=_ZERO, is_read=False)
+
+
 def give_back(tx: Transaction, action_id: str) -> None:
     """Undo the charges of an action that surely had no effect."""
     query = "SELECT budget, bucket, amount, at FROM handrail_charges WHERE action = ?"

@@ -70,3 +70,8 @@ def is_same(person: str, other: str | None) -> bool:
 
 def _folded(name: str) -> str:
     return normalize("NFKC", name).strip().casefold()
+
+
+def times_asked(action: Action) -> int:
+    """A form or a host keeps this, so that its yes cannot answer a question that was put later."""
+    return sum(event.type == "asked" for event in action.events)

@@ -32,7 +32,7 @@ from .._tools.proposal import is_same_call
 from .histories import Histories
 from .streams import PREFIX, digest_of_inputs, must_not_repeat, read_many, write
 
-RULE = "repeat"
+REPEAT_RULE = "repeat"
 """The rule that the kernel's own ask names."""
 _PAGE = 200
 _MOST_NAMED = 3
@@ -84,7 +84,7 @@ async def question(histories: Histories, history: History) -> History:
     judged = asked if isinstance(asked, on.Asked) else history.last(on.Allowed)
     told = [await _describe(histories, row) for row in earlier[:_MOST_NAMED]]
     reason = f"{' '.join(told)} Approve only if it should run again."
-    decision = Decision.ask(reason, rule=RULE)
+    decision = Decision.ask(reason, rule=REPEAT_RULE)
     gates = judged.decision if judged else None
     if gates and gates.verdict == "ask":
         decision = replace(gates, reason=f"{reason} {gates.reason}".rstrip())

@@ -23,6 +23,7 @@ from .._store.transaction import Reader
 from . import repeats
 from .review import enforced, recorded, recorded_said
 from .streams import PREFIX, read_many
+from .tracking import did_nothing, was_closed_unseen
 
 _PAGE = 200
 
@@ -97,7 +98,7 @@ class _Past:
     def take(self, index: int) -> Iterator[Replayed]:
         """Replay one event. After the last, give what came of the action."""
         action, event = self.action, self.action.events[index]
-        if isinstance(event, on.Judged) and event.decision and event.decision.rule != repeats.RULE:
+        if isinstance(event, on.Judged) and event.decision and event.decision.rule != repeats.REPEAT_RULE:
             if not self._runs:
                 self._decide(index, recorded(event.decision, action))
         elif self._new and self._new.verdict != "deny":
@@ -148,17 +149,15 @@ class _Past:
             rehearsal.clear_marks(action, event.at)
             rehearsal.remember(action, event.at, event.payload, has_result=action.has_result)
         elif isinstance(event, on.LateOutcome):
-            if on.is_late_result(event) and (history.is_partial or history.last(on.SettledHappened)):
+            if on.is_late_result(event) and was_closed_unseen(history):
                 rehearsal.charge(action, new, event.at)  # This takes only what was given back.
                 rehearsal.clear_marks(action, event.at)
                 rehearsal.remember(action, event.at, event.payload, has_result=not event.reason)
         elif isinstance(event, on.Interrupted) or (isinstance(event, on.Failed) and event.bad_output):
             rehearsal.remember(action, event.at, has_result=False)
-        elif isinstance(event, on.Failed | on.SettledNotHappened) and not history.is_partial:
+        elif did_nothing(history, event):
             rehearsal.give_back(action)
-            rehearsal.clear_marks(action, event.at)
-        elif isinstance(event, on.Released) and not (
-            history.last(on.Interrupted) or history.last(on.Suspended)
-        ):
-            rehearsal.give_back(action)
-            self._runs = False
+            if isinstance(event, on.Released):
+                self._runs = False
+            else:
+                rehearsal.clear_marks(action, event.at)

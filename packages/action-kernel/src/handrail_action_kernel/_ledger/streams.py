@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from .._actions import events as on
+from .._actions.action import Action
 from .._actions.declaration import parse_declaration
 from .._actions.encoding import decode_event, encode_event
 from .._actions.history import History
@@ -100,6 +101,11 @@ def write(
 def digest_of_inputs(history: History) -> str:
     """What two calls of one tool share if they are the same call."""
     return _digest_of(history.inputs.identity or history.inputs.text)
+
+
+def digest_of_call(action: Action) -> str:
+    """``digest_of_inputs``, for a snapshot."""
+    return digest_of_inputs(History.of(action.events))
 
 
 @lru_cache(1)  # A claim needs it twice.

@@ -8,7 +8,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from datetime import datetime
-from decimal import Decimal
 from fnmatch import fnmatchcase
 
 from .._actions import events as on
@@ -72,7 +71,7 @@ def _track_outcome(tx: Transaction, history: History, event: on.ActionEvent, lea
     notes = _noted(history)
     was_lost = history.last(on.Interrupted) is not None
     is_bad_output = isinstance(event, on.Failed) and event.bad_output
-    is_late = on.is_late_result(event) and _was_closed_unseen(history)
+    is_late = on.is_late_result(event) and was_closed_unseen(history)
     if is_late and history.phase == "failed":
         _charge_again(tx, history, event.at)
     if isinstance(event, on.Completed) or is_late:
@@ -82,7 +81,7 @@ def _track_outcome(tx: Transaction, history: History, event: on.ActionEvent, lea
         _remember(tx, history, [by_name.get(note.name, note) for note in notes], event.at)
     elif isinstance(event, on.Interrupted) or is_bad_output:
         _remember(tx, history, notes, event.at)
-    elif _did_nothing(history, event):
+    elif did_nothing(history, event):
         if was_lost:
             memory.clear_marks(tx, notes, history.id)
         decisions = [each.decision for each in history.events if isinstance(each, on.Allowed)]
@@ -90,16 +89,16 @@ def _track_outcome(tx: Transaction, history: History, event: on.ActionEvent, lea
             budgets.give_back(tx, history.id)
 
 
-def _was_closed_unseen(history: History) -> bool:
+def was_closed_unseen(history: History) -> bool:
     """Whether the action was closed without the result of a tool that may have had its effect."""
     return history.is_partial or history.last(on.SettledHappened) is not None
 
 
 def _charge_again(tx: Transaction, history: History, now: datetime) -> None:
-    """Take what was given back, whatever is left: with nothing left, a charge counts as let through."""
+    """Take what was given back."""
     decisions = [each.decision for each in history.events if isinstance(each, on.Allowed) and each.decision]
     owed = {
-        balance.account: balance._replace(left=Decimal(0), is_read=False)
+        balance.account: budgets.let_through(balance)
         for decision in decisions
         for balance in decision.budgets
         if balance.amount is not None
@@ -107,7 +106,8 @@ def _charge_again(tx: Transaction, history: History, now: datetime) -> None:
     budgets.charge(tx, list(owed.values()), now, action_id=history.id, user_id=history.proposal.user_id)
 
 
-def _did_nothing(history: History, event: on.ActionEvent) -> bool:
+def did_nothing(history: History, event: on.ActionEvent) -> bool:
+    """Whether ``event`` ends a try that surely had no effect."""
     if isinstance(event, on.Released):
         return not (history.last(on.Interrupted) or history.last(on.Suspended))
     return isinstance(event, on.Failed | on.SettledNotHappened) and not history.is_partial

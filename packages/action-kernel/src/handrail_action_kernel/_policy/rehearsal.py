@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -47,8 +46,8 @@ class Rehearsal:
             self._write(call, covering(decision, call, people), now)
 
     def charge(self, call: Action, decision: Decision, now: datetime) -> None:
-        """The call starts, whatever is left by now: with nothing left, a charge counts as let through."""
-        owed = [balance._replace(left=Decimal(0), is_read=False) for balance in decision.budgets]
+        """The call starts, whatever is left by now."""
+        owed = [budgets.let_through(balance) for balance in decision.budgets]
         if owed:
             self._store.transact_sync(
                 lambda tx: budgets.charge(tx, owed, now, action_id=call.id, user_id=call.user_id)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from .._actions.action import Action, action_id
 from .._base.errors import ConflictError
+from .._gate.votes import times_asked
 from .._ledger.ledger import Ledger
 from ._call import Call, digest
 
@@ -116,7 +117,7 @@ class Identities:
         replaced = before and not again and before.key not in (key, None)
         if before and replaced and (old := await self._ledger.latest(before.action)):
             await self._ledger.cancel(old.id, by=self._host, reason="Its inputs were changed")
-        question = sum(event.type == "asked" for event in action.events)
+        question = times_asked(action)
         has_asked = before is not None and again and before.question == question
         if waits and call.can_ask and not has_asked:
             await self.remember(call, action.id, key, question=question)

@@ -17,9 +17,7 @@ from handrail._journal.state import RunState
 from handrail._journal.waits import action_behind
 from handrail._run.outcomes import OVER
 from handrail_action_kernel import Action, Event, Ledger, Store, action_id
-
-_REPEAT = "repeat"
-"""The rule of the kernel's own ask, which is none of the gate's."""
+from handrail_action_kernel.internal import REPEAT_RULE
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -108,7 +106,7 @@ def verdict_of(action: Action) -> str:
         return "invalid"
     # A call that is allowed behind one that waits is decided again when its turn comes.
     decision = next(
-        (each for each in decisions if each.verdict != "allow" and each.rule != _REPEAT), decisions[0]
+        (each for each in decisions if each.verdict != "allow" and each.rule != REPEAT_RULE), decisions[0]
     )
     if decision.observed or decision.verdict != "ask":
         return str(decision.observed or decision.verdict)

@@ -11,7 +11,7 @@ from handrail._journal.reading import actions_of, fold, read_tree
 from handrail._journal.state import OpenCall, RunState
 from handrail._run.outcomes import OVER
 from handrail_action_kernel import Action, ActionKernel, InputError, Ledger, Tool, action_id
-from handrail_action_kernel.internal import History, digest_of_inputs
+from handrail_action_kernel.internal import digest_of_call
 
 Identity = tuple[str, str]
 STILL_WAITING = (
@@ -108,7 +108,7 @@ def _forms(kernel: ActionKernel, tool: str | Tool, inputs: Any) -> set[Identity]
 
 def _identities(action: Action) -> set[Identity]:
     """The kernel's digest leaves out the defaults that are made anew, and the zeros that end a Decimal."""
-    return {(action.tool, digest_of_inputs(History.of(action.events))), _identity(action.tool, action.inputs)}
+    return {(action.tool, digest_of_call(action)), _identity(action.tool, action.inputs)}
 
 
 def _identity(tool: str, inputs: Any) -> Identity:

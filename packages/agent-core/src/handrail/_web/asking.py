@@ -7,11 +7,6 @@ from handrail_action_kernel import Action, Ledger
 CHANGED = "The question has changed since your page showed it. Read it again."
 
 
-def times_asked(action: Action) -> int:
-    """A form carries this, so that it cannot answer a question that was put after it was shown."""
-    return sum(event.type == "asked" for event in action.events)
-
-
 async def has_signed(ledger: Ledger, action: Action, name: str) -> bool:
     """Say whether a person's yes counts for the question that is open, which then waits for others."""
     if action.phase != "pending_approval" or all(each.by != name for each in action.signatures):

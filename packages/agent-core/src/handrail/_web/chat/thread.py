@@ -21,11 +21,11 @@ from handrail._run.runner import RunOptions
 from handrail._run.turns import SessionBusy
 from handrail._run.voided import why_void
 from handrail._web.access import Person
-from handrail._web.asking import CHANGED, has_signed, times_asked
+from handrail._web.asking import CHANGED, has_signed
 from handrail._web.chat.worker import KEY_PREFIX, UNFINISHED, Status, Worker
 from handrail._web.hiding import without
 from handrail_action_kernel import Action, Listed, PhaseError, Query
-from handrail_action_kernel.internal import redact
+from handrail_action_kernel.internal import redact, times_asked
 
 MAX_ID_CHARS = 200
 _TICK_SECONDS = 0.06

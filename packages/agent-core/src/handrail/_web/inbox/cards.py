@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from handrail._views.runs import first_messages
 from handrail._web.access import Person
-from handrail._web.asking import has_signed, times_asked
+from handrail._web.asking import has_signed
 from handrail._web.hiding import Hider
 from handrail._web.inbox.steward import Steward
 from handrail._web.inbox.verdicts import WAITING, Verdict, verdicts_of
 from handrail_action_kernel import Action, Approval, Ledger, Query, Reader
-from handrail_action_kernel.internal import History, digest_of_inputs
+from handrail_action_kernel.internal import digest_of_call, times_asked
 
 _MOST_EARLIER = 3
 _MAY_HAVE_EFFECT = ("pending_approval", "approved", "executing", "completed", "unknown")
@@ -101,7 +101,7 @@ def _equal_calls(action: Action, reader: Reader) -> list[str]:
         return []
     query = Query(
         tool=action.tool,
-        digest=digest_of_inputs(History.of(action.events)),
+        digest=digest_of_call(action),
         user_id=action.user_id,
         session_id=None if action.user_id else action.session_id,
         run_id=None if action.user_id or action.session_id else action.run_id,

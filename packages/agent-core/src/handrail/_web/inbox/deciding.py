@@ -6,12 +6,13 @@ import contextlib
 from collections.abc import Mapping
 
 from handrail._web.access import Person
-from handrail._web.asking import CHANGED, times_asked
+from handrail._web.asking import CHANGED
 from handrail._web.inbox import edits
 from handrail._web.inbox.steward import Steward
 from handrail._web.inbox.verdicts import WAITING, verdicts_of
 from handrail._web.inbox.waker import Waker
 from handrail_action_kernel import Action, ApprovalError, InputError, Ledger, PhaseError
+from handrail_action_kernel.internal import times_asked
 
 MAX_REASON_CHARS = 2000
 # A form's decision -> the events that record it.

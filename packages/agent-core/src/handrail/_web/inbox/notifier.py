@@ -13,11 +13,10 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
-from handrail._web.asking import times_asked
 from handrail._web.callbacks import cause_of
 from handrail._web.inbox.verdicts import WAITING
 from handrail_action_kernel import Action, Changes, LeaseHeldError, Ledger
-from handrail_action_kernel.internal import invoke
+from handrail_action_kernel.internal import invoke, times_asked
 
 SPACE = "inbox-notified"
 """One record for each wait that the host has heard of, and the name of the lease that guards them."""
