@@ -19,7 +19,9 @@ def listed(page):
 
 def test_each_kind_of_decision_is_told_apart_and_found(shop, ops):
     kernel = shop.kernel
-    approved, denied, edited, withdrawn = (shop.refund(200 + n, user_id="ann") for n in range(4))
+    # A search for three digits would now and then find them in a random id.
+    notes = enumerate(["", "torn", "", ""])
+    approved, denied, edited, withdrawn = (shop.refund(200 + n, note, user_id="ann") for n, note in notes)
     kernel.approve_sync(approved.id, approver_id="ada")
     shop.advance(approved)
     kernel.deny_sync(denied.id, approver_id="bo", reason="Paid before")
@@ -51,7 +53,7 @@ def test_each_kind_of_decision_is_told_apart_and_found(shop, ops):
         ({"by": "ada"}, [edited, approved]),
         ({"by": "ada", "decision": "denied"}, []),
         ({"tool": "keep"}, [expired]),
-        ({"user": "ann", "q": "201"}, [denied]),
+        ({"user": "ann", "q": "torn"}, [denied]),
         ({"by": "bo", "since": f"{today - day:%F}", "until": f"{today:%F}"}, [denied]),
         ({"tool": "keep", "until": f"{today - 2 * day:%F}"}, []),
         ({"since": f"{today + day:%F}"}, []),

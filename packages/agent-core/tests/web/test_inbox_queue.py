@@ -48,7 +48,7 @@ def test_the_queue_is_filtered_and_counted(shop, ops):
         ({"rule": "large", "user": "ann"}, [ann]),
         ({"agent": "archivist"}, [kept]),
         ({"q": "TABLE café"}, [ann]),
-        ({"q": "600"}, [bob]),
+        ({"q": "600"}, [each for each in (ann, bob, kept) if each is bob or "600" in each.id]),
         ({"q": "nothing%"}, []),
     ):
         page = ops.get("/", params=params)
